@@ -1,0 +1,1 @@
+"""The shipped RMSNorm kernels. Each file works alone as a candidate."""

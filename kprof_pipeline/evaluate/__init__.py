@@ -1,0 +1,1 @@
+"""The judge, and the workers that run solutions for it."""

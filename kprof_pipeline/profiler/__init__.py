@@ -1,0 +1,1 @@
+"""The record of where a run's own time went."""

@@ -1,0 +1,1 @@
+"""What gets traced. Each runs as a child process."""

@@ -1,0 +1,114 @@
+"""A definition: an operation's axes, its inputs and outputs, and its reference."""
+
+import ast
+import math
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from kprof_pipeline.schema.errors import suggest
+from kprof_pipeline.schema.names import AnyCase, Name, Text
+
+
+class DType(StrEnum):
+    FLOAT64 = "float64"
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E5M2 = "float8_e5m2"
+    FLOAT4_E2M1 = "float4_e2m1"
+    INT64 = "int64"
+    INT32 = "int32"
+    INT16 = "int16"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    BOOL = "bool"
+
+    @property
+    def size_bytes(self) -> int:
+        """One element's size. An element of float4 is a byte that packs two values, as in PyTorch."""
+        return next((bits // 8 for bits in (64, 32, 16) if self.endswith(str(bits))), 1)
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self
+
+    @property
+    def torch_name(self) -> str:
+        return "float4_e2m1fn_x2" if self is DType.FLOAT4_E2M1 else self.value
+
+
+class _Open(BaseModel):
+    """Keeps the keys that it does not know, so that a copy of a set loses nothing."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class ConstAxis(_Open):
+    type: Literal["const"] = "const"
+    value: NonNegativeInt
+
+
+class VarAxis(_Open):
+    type: Literal["var"] = "var"
+
+
+class TensorSpec(_Open):
+    shape: list[Text] | None
+    """Axis names. None is a Python scalar, and the empty list a 0-D tensor."""
+    dtype: AnyCase[DType]
+    optional: bool = False
+
+
+def _parse(source: str, what: str, mode: str) -> ast.AST:
+    try:
+        return ast.parse(source, mode=mode)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(f"{what} is not valid Python: {error}") from error
+
+
+class Definition(_Open):
+    name: Name
+    op_type: Name
+    axes: dict[Text, Annotated[ConstAxis | VarAxis, Field(discriminator="type")]]
+    inputs: dict[Text, TensorSpec]
+    outputs: dict[Text, TensorSpec] = Field(min_length=1)
+    reference: Text
+    """Python source with a function `run`, which takes the inputs in order and returns the outputs."""
+    description: str | None = None
+    tags: list[Text] = []
+    constraints: list[Text] = []
+    """Python expressions over the axes and inputs that hold for every valid workload."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if shared := self.inputs.keys() & self.outputs.keys():
+            raise ValueError(f'"{min(shared)}" names both an input and an output')
+        for name, spec in (self.inputs | self.outputs).items():
+            for axis in spec.shape or []:
+                if axis not in self.axes:
+                    raise ValueError(f'"{name}" uses axis "{axis}", which is not declared. {suggest(axis, self.axes)}')
+        statements = ast.iter_child_nodes(_parse(self.reference, "the reference", "exec"))
+        if not any(isinstance(node, ast.FunctionDef) and node.name == "run" for node in statements):
+            raise ValueError("the reference has no top-level function named run")
+        for constraint in self.constraints:
+            _parse(constraint, f"constraint {constraint[:80]!r}", "eval")
+        return self
+
+    @property
+    def const_axes(self) -> dict[str, int]:
+        return {name: axis.value for name, axis in self.axes.items() if isinstance(axis, ConstAxis)}
+
+    @property
+    def var_axes(self) -> list[str]:
+        return [name for name, axis in self.axes.items() if isinstance(axis, VarAxis)]
+
+    def shape_of(self, spec: TensorSpec, axes: Mapping[str, int]) -> tuple[int, ...]:
+        sizes = {**axes, **self.const_axes}
+        return tuple(sizes[axis] for axis in spec.shape or [])
+
+    def bytes_of(self, spec: TensorSpec, axes: Mapping[str, int]) -> int:
+        return math.prod(self.shape_of(spec, axes)) * spec.dtype.size_bytes

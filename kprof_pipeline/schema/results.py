@@ -1,0 +1,132 @@
+"""What the stages record in a run directory."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from kprof_pipeline.schema.config import BenchConfig, Stage
+from kprof_pipeline.schema.trace import Correctness, Status
+
+RUN_FORMAT = 1
+
+
+class Problem(BaseModel):
+    """Something wrong in a trace set."""
+
+    file: str
+    line: int | None = None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f', line {self.line}'}: {self.message}"
+
+
+class Machine(BaseModel):
+    device: str
+    """`cpu` or `cuda:N`."""
+    cpu: str
+    cores: int
+    gpu: str | None = None
+    gpu_uuid: str | None = None
+    gpu_arch: str | None = None
+    """Compute capability, such as `9.0`."""
+    versions: dict[str, str]
+
+    @property
+    def hardware(self) -> str:
+        return self.gpu or self.cpu
+
+
+class TraceRecord(BaseModel):
+    source: str
+    problems: list[Problem] = []
+    """The records that were left out or changed on reading."""
+
+
+class DedupRecord(BaseModel):
+    policy: str
+    traced: int
+    kept: int
+
+
+class BenchRecord(BaseModel):
+    """The terms on which a run's measurements were taken."""
+
+    machine: Machine
+    config: BenchConfig
+    """With the timer and the thread count that were used in place of `auto` and None."""
+    unmeasured: list[str] = []
+    """The definitions for which there was no solution."""
+
+
+Samples = list[list[int]]
+"""Call times in nanoseconds, a list for each process."""
+
+
+class Measurement(BaseModel):
+    """One solution on one workload. The sample lists pair up: the n-th of each come from the same round."""
+
+    definition: str
+    solution: str
+    workload: str
+    status: Status
+    reason: str | None = None
+    log: str = ""
+    """The tail of what a failing solution or its compiler printed."""
+    notes: list[str] = []
+    correctness: Correctness | None = None
+    checked_calls: int = 0
+    timer: str | None = None
+    samples_ns: Samples = []
+    reference_samples_ns: Samples = []
+    baseline_samples_ns: Samples | None = None
+    """None where the baseline is the reference, and empty where it gave no time."""
+
+
+class Operator(BaseModel):
+    name: str
+    count: float
+    """Per call of the solution, as is the time."""
+    self_us: float
+
+
+class OperatorProfile(BaseModel):
+    definition: str
+    solution: str
+    workload: str
+    trace: str | None = None
+    """The Chrome trace, relative to the run directory."""
+    operators: list[Operator] = []
+    error: str | None = None
+
+
+class Bandwidth(BaseModel):
+    definition: str
+    solution: str
+    workload: str
+    size_bytes: int
+    gb_per_s: float
+
+
+class ProfileRecord(BaseModel):
+    bandwidth: list[Bandwidth] = []
+    profiles: list[OperatorProfile] = []
+
+
+class StageState(BaseModel):
+    state: Literal["pending", "running", "done", "failed", "interrupted", "left out"]
+    reused_from: str | None = None
+    error: str | None = None
+
+
+class Manifest(BaseModel):
+    format: int = RUN_FORMAT
+    created: str
+    command: str
+    machine: Machine
+    stages: dict[Stage, StageState]
+    inputs: dict[str, str] = {}
+    """A SHA-256 for each input: the trace set, the candidates and the shipped kernels."""
+    rerun_of: str | None = None
+    differences: list[str] = []
+    """What is not as it was in the run that this one repeats."""

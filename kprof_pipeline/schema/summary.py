@@ -1,0 +1,82 @@
+"""summary.json: everything that a report shows."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from kprof_pipeline.schema.results import (
+    RUN_FORMAT,
+    BenchRecord,
+    DedupRecord,
+    Machine,
+    OperatorProfile,
+    Problem,
+)
+from kprof_pipeline.schema.trace import Status
+
+Verdict = Literal["faster", "slower", "same", "unsure"]
+
+
+class WorkloadRow(BaseModel):
+    definition: str
+    uuid: str
+    axes: dict[str, int]
+    calls: int | None
+
+
+class Result(BaseModel):
+    definition: str
+    solution: str
+    workload: str
+    status: Status
+    reason: str | None = None
+    latency_ms: float | None = None
+    baseline_latency_ms: float | None = None
+    speedup: float | None = None
+    speedup_ci: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    bandwidth_gb_per_s: float | None = None
+    timer: str | None = None
+    processes: int = 0
+    timed_calls: int = 0
+    checked_calls: int = 0
+    notes: list[str] = []
+    log: str = ""
+
+
+class Standing(BaseModel):
+    """One solution over all the workloads of a definition."""
+
+    definition: str
+    solution: str
+    rank: int | None = None
+    status: Status
+    """PASSED, or else the first failure, or else why nothing was measured."""
+    reason: str | None = None
+    passed: int
+    workloads: int
+    mean_latency_ms: float | None = None
+    """Weighted by call counts, as is the speed-up."""
+    speedup: float | None = None
+    geomean_speedup: float | None = None
+
+
+class EndToEnd(BaseModel):
+    predicted_speedup: float | None = None
+    measured_speedup: float | None = None
+
+
+class Summary(BaseModel):
+    format: int = RUN_FORMAT
+    command: str
+    machine: Machine
+    dedup: DedupRecord | None = None
+    bench: BenchRecord | None = None
+    problems: list[Problem] = []
+    differences: list[str] = []
+    workloads: list[WorkloadRow] = []
+    ranking: list[Standing] = []
+    results: list[Result] = []
+    profiles: list[OperatorProfile] = []
+    sanitizer: list[dict[str, str]] = []
+    end_to_end: EndToEnd = EndToEnd()

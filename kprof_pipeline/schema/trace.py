@@ -1,0 +1,121 @@
+"""Workloads, and the evaluations of solutions on them."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kprof_pipeline.schema.definition import Definition
+from kprof_pipeline.schema.errors import suggest
+from kprof_pipeline.schema.names import Name, RelativePath, Text
+
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+
+
+class RandomInput(BaseModel):
+    type: Literal["random"] = "random"
+
+
+class ScalarInput(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    type: Literal["scalar"] = "scalar"
+    value: bool | int | float
+
+
+class SafetensorsInput(BaseModel):
+    type: Literal["safetensors"] = "safetensors"
+    path: RelativePath
+    """Relative to the trace set."""
+    tensor_key: Text
+
+
+InputSpec = Annotated[RandomInput | ScalarInput | SafetensorsInput, Field(discriminator="type")]
+
+
+class Workload(BaseModel):
+    uuid: Text
+    axes: dict[str, Count]
+    inputs: dict[str, InputSpec]
+    """An input that is left out is None if it is optional, and random otherwise."""
+
+    def mismatch(self, definition: Definition) -> str | None:
+        """Why this cannot be a call of the definition, if it cannot."""
+        const_axes = definition.const_axes
+        for axis, size in self.axes.items():
+            if axis not in definition.axes:
+                return f'axis "{axis}" is not in {definition.name}. {suggest(axis, definition.var_axes)}'
+            if const_axes.get(axis, size) != size:
+                return f'axis "{axis}" is {size}, but {definition.name} fixes it at {const_axes[axis]}'
+        for axis in definition.var_axes:
+            if axis not in self.axes:
+                return f'axis "{axis}" of {definition.name} has no value'
+        for name, given in self.inputs.items():
+            if name not in definition.inputs:
+                return f'input "{name}" is not in {definition.name}. {suggest(name, definition.inputs)}'
+            if isinstance(given, ScalarInput) and definition.inputs[name].shape:
+                return f'input "{name}" is given as a scalar, but it is a tensor in {definition.name}'
+        return None
+
+    def describe(self) -> str:
+        return describe_axes(self.axes)
+
+
+def describe_axes(axes: dict[str, int]) -> str:
+    return ", ".join(f"{axis}={size}" for axis, size in axes.items()) or "fixed shape"
+
+
+class Status(StrEnum):
+    PASSED = "PASSED"
+    INCORRECT_SHAPE = "INCORRECT_SHAPE"
+    INCORRECT_DTYPE = "INCORRECT_DTYPE"
+    INCORRECT_NUMERICAL = "INCORRECT_NUMERICAL"
+    RUNTIME_ERROR = "RUNTIME_ERROR"
+    COMPILE_ERROR = "COMPILE_ERROR"
+    TIMEOUT = "TIMEOUT"
+    SKIPPED = "SKIPPED"
+    REFERENCE_ERROR = "REFERENCE_ERROR"
+
+    @property
+    def judges_solution(self) -> bool:
+        """The other two say nothing about the solution, and FlashInfer Trace does not have them."""
+        return self not in (Status.SKIPPED, Status.REFERENCE_ERROR)
+
+
+class Correctness(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    max_relative_error: float = 0.0
+    max_absolute_error: float = 0.0
+    extra: dict[str, Any] | None = None
+
+
+class Performance(BaseModel):
+    latency_ms: float = 0.0
+    reference_latency_ms: float = 0.0
+    speedup_factor: float = 0.0
+
+
+class Environment(BaseModel):
+    hardware: Text
+    libs: dict[str, str] = {}
+
+
+class Evaluation(BaseModel):
+    status: Status
+    environment: Environment
+    timestamp: Text
+    log: str = ""
+    correctness: Correctness | None = None
+    performance: Performance | None = None
+
+
+class Trace(BaseModel):
+    """One line of a trace set: a workload, alone or with a solution's evaluation on it."""
+
+    definition: Name
+    workload: Workload
+    solution: str | None = None
+    evaluation: Evaluation | None = None
+    calls: Count | None = None
+    """How often the program made this call. None where that is not known."""

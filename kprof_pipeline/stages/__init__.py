@@ -1,0 +1,1 @@
+"""The five stages: files in, files out."""

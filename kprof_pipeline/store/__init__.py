@@ -1,0 +1,1 @@
+"""Trace sets and run directories on disk."""

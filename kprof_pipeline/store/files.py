@@ -1,0 +1,89 @@
+"""Reading text as people save it, and writing files so that a crash leaves none half written."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+from pydantic import BaseModel
+
+# Bytes that do not decode are kept as lone surrogates, so that they spoil one record and not the file.
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def open_text(path: Path) -> TextIO:
+    """Open UTF-8, UTF-16 or UTF-32, with or without a BOM, with any line ending."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    return path.open(encoding=encoding, errors="surrogateescape" if encoding.startswith("utf-8") else "replace")
+
+
+def is_undecoded(text: str) -> bool:
+    return not text.isascii() and _UNDECODED.search(text) is not None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A file that takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text)
+
+
+def write_model(path: Path, model: BaseModel) -> None:
+    write_text(path, model.model_dump_json(indent=2) + "\n")
+
+
+def append_line(path: Path, line: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.write(line + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """The files under a folder, in order. Follows links, once each, and passes over what is hidden."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__pycache__")
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
+def hash_texts(texts: Iterable[str]) -> str:
+    return hashlib.sha256(json.dumps(list(texts)).encode()).hexdigest()
+
+
+def hash_files(root: Path, files: Iterable[Path]) -> str:
+    """A hash of the files' contents and of their places under `root`."""
+    parts = []
+    for path in files:
+        with path.open("rb") as file:
+            parts += [str(path.relative_to(root)), hashlib.file_digest(file, "sha256").hexdigest()]
+    return hash_texts(parts)
+
+
+def file_name(name: str) -> str:
+    """A name as the stem of a file: itself if that is safe, and otherwise changed in a way that keeps names apart."""
+    safe = re.sub(r"[^\w.+@=-]|^\.", "_", name).encode()[:180].decode(errors="ignore")
+    return name if safe == name else f"{safe}-{hash_texts([name])[:12]}"

@@ -1,0 +1,132 @@
+"""A run directory: where each thing lies in it."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from kprof_pipeline.schema.config import Stage
+from kprof_pipeline.schema.errors import InputError, explain
+from kprof_pipeline.schema.results import (
+    RUN_FORMAT,
+    BenchRecord,
+    DedupRecord,
+    Manifest,
+    Measurement,
+    ProfileRecord,
+    TraceRecord,
+)
+from kprof_pipeline.schema.solution import Entrant, SourceFile
+from kprof_pipeline.store.files import append_line, write_model
+from kprof_pipeline.store.writer import link_or_copy
+
+_M = TypeVar("_M", bound=BaseModel)
+
+_OUTPUTS = {
+    Stage.TRACE: ["traced"],
+    Stage.BENCH: ["bench", "dataset/solutions", "dataset/traces"],
+    Stage.PROFILE: ["profile"],
+}
+
+
+@dataclass(frozen=True)
+class Record(Generic[_M]):
+    """A file that holds one model as JSON, or one on each line."""
+
+    path: Path
+    model: type[_M]
+
+    def _parse(self, text: bytes) -> _M:
+        try:
+            return self.model.model_validate_json(text)
+        except ValidationError as error:
+            raise InputError(f"{self.path} is damaged: {explain(error)}") from None
+
+    def read(self) -> _M:
+        try:
+            return self._parse(self.path.read_bytes())
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be read: {error.strerror}") from None
+
+    def find(self) -> _M | None:
+        return self.read() if self.path.exists() else None
+
+    def write(self, value: _M) -> None:
+        write_model(self.path, value)
+
+    def append(self, value: _M) -> None:
+        append_line(self.path, value.model_dump_json())
+
+    def lines(self) -> Iterator[_M]:
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                # A line without its end was being written when the run was killed.
+                yield from (self._parse(line) for line in file if line.endswith(b"\n"))
+
+
+class CandidateSources(BaseModel):
+    """A candidate's files as they were when the run began."""
+
+    path: str
+    entry_file: str
+    sources: list[SourceFile]
+
+
+class _Format(BaseModel):
+    format: int
+
+
+class RunDirectory:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.replay = root / "replay.yaml"
+        self.log = root / "run.log"
+        self.traced = root / "traced"
+        self.dataset = root / "dataset"
+        self.profile = root / "profile"
+        self.manifest = Record(root / "manifest.json", Manifest)
+        self.candidates = Record(root / "candidates.jsonl", CandidateSources)
+        self.trace_record = Record(self.traced / "trace.json", TraceRecord)
+        self.dedup_record = Record(self.dataset / "dedup.json", DedupRecord)
+        self.bench_record = Record(root / "bench" / "bench.json", BenchRecord)
+        self.entrants = Record(root / "bench" / "solutions.jsonl", Entrant)
+        self.measurements = Record(root / "bench" / "measurements.jsonl", Measurement)
+        self.profile_record = Record(self.profile / "profile.json", ProfileRecord)
+
+    @classmethod
+    def open(cls, root: Path) -> "RunDirectory":
+        """An existing run, of a format that this version reads."""
+        run = cls(root)
+        if not root.exists():
+            raise InputError(f"{root} does not exist. Give a run's directory.")
+        if not run.manifest.path.is_file():
+            inner = min(root.glob("*/manifest.json"), default=None)
+            advice = f" Did you mean {inner.parent}?" if inner else ""
+            raise InputError(f"{root} is not a run directory: it has no manifest.json.{advice}")
+        if (found := Record(run.manifest.path, _Format).read().format) > RUN_FORMAT:
+            raise InputError(f"{root} has format {found}, and this version reads {RUN_FORMAT}. Upgrade kprof_pipeline.")
+        return run
+
+    def done(self) -> set[Stage]:
+        return {stage for stage, entry in self.manifest.read().stages.items() if entry.state == "done"}
+
+    def take(self, stage: Stage, other: "RunDirectory") -> None:
+        """Copy in what a stage wrote in another run."""
+        places = [other.root / place for place in _OUTPUTS.get(stage, [])]
+        if stage is Stage.DEDUP:
+            # Blobs lie wherever their workloads say.
+            places = [path for path in other.dataset.iterdir() if path.name not in ("solutions", "traces")]
+        for source in places:
+            target = self.root / source.relative_to(other.root)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, target, copy_function=_take_file)
+            elif source.exists():
+                _take_file(str(source), str(target))
+
+
+def _take_file(source: str, target: str) -> None:
+    (link_or_copy if source.endswith(".safetensors") else shutil.copyfile)(source, target)

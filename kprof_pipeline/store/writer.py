@@ -1,0 +1,50 @@
+"""Writing a trace set, in the layout that FlashInfer-Bench uses."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from kprof_pipeline.schema import Definition, Solution, Trace
+from kprof_pipeline.schema.trace import SafetensorsInput
+from kprof_pipeline.store.blobs import is_blob
+from kprof_pipeline.store.files import append_line, file_name, replacing, write_model
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """For a file that is never changed in place."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+class TraceSetWriter:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        (root / "definitions").mkdir(parents=True, exist_ok=True)
+
+    def _path(self, folder: str, definition: Definition, suffix: str) -> Path:
+        return self.root / folder / file_name(definition.op_type) / (file_name(definition.name) + suffix)
+
+    def write_definition(self, definition: Definition) -> None:
+        write_model(self._path("definitions", definition, ".json"), definition)
+
+    def write_workloads(self, definition: Definition, workloads: Sequence[Trace]) -> None:
+        with replacing(self._path("workloads", definition, ".jsonl")) as file:
+            file.writelines(trace.model_copy(update={"solution": None}).model_dump_json() + "\n" for trace in workloads)
+
+    def write_solution(self, definition: Definition, solution: Solution) -> None:
+        write_model(self._path("solutions", definition, "") / f"{file_name(solution.name)}.json", solution)
+
+    def add_evaluation(self, definition: Definition, trace: Trace) -> None:
+        append_line(self._path("traces", definition, ".jsonl"), trace.model_dump_json())
+
+    def take_blobs(self, source: Path, workloads: Sequence[Trace], *, link: bool) -> None:
+        """Bring in the workloads' blobs from another set. Link only to a set whose files never change."""
+        given = (value for trace in workloads for value in trace.workload.inputs.values())
+        for path in {value.path for value in given if isinstance(value, SafetensorsInput)}:
+            target = self.root / path
+            if not target.exists() and is_blob(source / path):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                (link_or_copy if link else shutil.copyfile)(source / path, target)

@@ -1,0 +1,62 @@
+"""Choosing the device and describing the machine, without importing torch."""
+
+import functools
+import json
+import platform
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from kprof_pipeline.schema.errors import InputError, tail
+from kprof_pipeline.schema.results import Machine
+from kprof_pipeline.system import compilers
+from kprof_pipeline.system.cpu import cpu_name, usable_cores
+from kprof_pipeline.system.processes import run_child
+
+_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+_PACKAGES = ("kprof_pipeline", "torch", "apache-tvm-ffi", "triton", "tilelang", "numpy", "hydra-core")
+
+
+@functools.cache
+def _gpus() -> tuple[list[dict[str, str]], str]:
+    """The usable GPUs, and why there are none."""
+    if not any(Path(file).exists() for file in _DRIVER_FILES):
+        return [], "this machine has no GPU driver"
+    probe = run_child("kprof_pipeline.system.gpu_probe")
+    if probe.returncode:
+        return [], f"PyTorch could not list the GPUs: {tail(probe.stderr, 300)}"
+    return json.loads(probe.stdout.splitlines()[-1]), "PyTorch sees none (is it a CPU build?)"
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    for name, compiler in (("c++", compilers.cxx()), ("nvcc", compilers.nvcc())):
+        if compiler:
+            found[name] = compilers.version(*compiler)
+    return found
+
+
+def find_machine(device: str) -> Machine:
+    """The machine, with the device that the config key `device` asks for."""
+    if sys.platform != "linux":
+        raise InputError("running kernels needs Linux. On Windows, use WSL; on macOS, a Linux container.")
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
+        raise InputError(f'device: "{device}" is not a device. Use auto, cpu, cuda or cuda:N.')
+    machine = Machine(device="cpu", cpu=cpu_name(), cores=usable_cores(), versions=versions())
+    if device == "cpu":
+        return machine
+    gpus, why_none = _gpus()
+    if not gpus:
+        if device == "auto":
+            return machine
+        raise InputError(f"device={device} needs a GPU, and {why_none}. Use device=cpu or device=auto.")
+    index = int(device.partition(":")[2] or 0)
+    if index >= len(gpus):
+        raise InputError(f"device={device}: there is no such GPU. Use cuda:0 to cuda:{len(gpus) - 1}.")
+    return machine.model_copy(update={"device": f"cuda:{index}", **gpus[index]})
