@@ -39,7 +39,9 @@ def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -
     """
     root = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on a folder named like "~old"
     if not root.is_dir():
-        raise InputError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}. Give a trace set's folder.")
+        raise InputError(
+            f"{root} {'is not a folder' if root.exists() else 'does not exist'}. Give a trace set's folder."
+        )
     if not (root / "definitions").is_dir():
         nearby = [*root.glob("*/definitions"), *(folder / "definitions" for folder in root.absolute().parents)]
         advice = next((f" Did you mean {folder.parent}?" for folder in nearby if folder.is_dir()), "")

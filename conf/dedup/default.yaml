@@ -1,0 +1,3 @@
+policy: auto
+k: 1
+share: 0.95

@@ -1,0 +1,2 @@
+workloads: 1
+calls: 5

@@ -1,0 +1,118 @@
+"""Finding the shipped configs, and bringing in a user's experiment file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from kprof_pipeline.cli.overrides import MAX_NESTING, is_quoted
+from kprof_pipeline.schema.errors import InputError, suggest
+from kprof_pipeline.store.files import hash_texts, is_undecoded, open_text
+from kprof_pipeline.store.replay import literal
+
+MAX_FILE_CHARS = 1 << 20
+MAX_VALUES = 20_000
+
+_PACKAGE = Path(__file__).parents[1]
+# Inside the package in a wheel, and beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").exists() else _PACKAGE.parent / "conf"
+GROUPS = ("trace", "dedup", "bench", "profile", "instrumentation")
+
+
+def options(group: str, folder: Path = CONF) -> list[str]:
+    return sorted(path.stem for path in (folder / group).glob("*.yaml"))
+
+
+def descriptions() -> dict[str, str]:
+    """Each shipped experiment, with the comment that follows its package line."""
+    files = {name: (CONF / "experiment" / f"{name}.yaml").read_text(encoding="utf-8") for name in options("experiment")}
+    return {
+        name: next((line[2:] for line in text.splitlines()[1:] if line.startswith("# ")), "")
+        for name, text in files.items()
+    }
+
+
+def _check_size(text: str) -> None:
+    """Count values as they would be once aliases are expanded, without expanding them."""
+    total, sizes = 0, dict[str, int]()
+    open_at: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, yaml.SafeLoader):
+        total += sizes.get(event.anchor or "", MAX_VALUES) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_at.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_at.pop()
+            sizes[anchor or ""] = total - start + 1
+        elif isinstance(event, yaml.ScalarEvent) and event.anchor:
+            sizes[event.anchor] = 1
+        if total > MAX_VALUES or len(open_at) > MAX_NESTING:
+            raise InputError(f"it is over the limit of {MAX_VALUES:,} values or {MAX_NESTING} levels")
+
+
+def _read(path: Path) -> dict[Any, Any]:
+    try:
+        with open_text(path) as file:
+            text = file.read(MAX_FILE_CHARS + 1)
+        if len(text) > MAX_FILE_CHARS:
+            raise InputError(f"it is over the limit of {MAX_FILE_CHARS:,} characters")
+        if is_undecoded(text):
+            raise InputError("it is not UTF-8 or UTF-16: save it as UTF-8")
+        _check_size(text)
+        if not isinstance(yaml.safe_load(text) or {}, dict):
+            raise InputError("it should hold keys and values, such as `candidates: [my_norm.py]`")
+        content = OmegaConf.to_container(OmegaConf.create(text or "{}"))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"+experiment: {path}{line}: not valid YAML: {error.problem}") from None
+    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"+experiment: {path} cannot be used: {error}") from None
+    assert isinstance(content, dict)
+    return content
+
+
+def _anchor(value: Any, folder: Path) -> Any:
+    """Paths in an experiment file start at its folder, if they lead to something from there."""
+    if isinstance(value, list):
+        return [_anchor(item, folder) for item in value]
+    if isinstance(value, dict):
+        return {key: _anchor(item, folder) if key in ("path", "include_dirs") else item for key, item in value.items()}
+    found = isinstance(value, str) and value and os.path.exists(folder / value)  # noqa: PTH110 - never raises
+    return literal(str(folder / value)) if found else value
+
+
+def _register(path: Path) -> str:
+    content = _read(path)
+    for key in content.keys() & {"dataset", "from_run", "candidates"}:
+        content[key] = _anchor(content[key], path.parent)
+    # `trace: dataset` reads like the override `trace=dataset`, so it means that.
+    for group in GROUPS:
+        if isinstance(content.get(group), str):
+            content["defaults"] = [*content.get("defaults", []), {f"override /{group}": content.pop(group)}]
+    # Under a name of its own, the file cannot be hidden by a shipped experiment of the same name.
+    name = f"file_{hash_texts([str(path)])[:12]}"
+    ConfigStore.instance().store(group="experiment", name=name, node=content, package="_global_")
+    return name
+
+
+def resolve_experiment(value: str, config_dir: Path | None) -> str:
+    """The name by which Hydra finds an experiment that is given by name or by path."""
+    value = value[1:-1] if is_quoted(value) else value
+    path = Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path.expanduser raises on a name like "~old"
+    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        return _register(path)
+    own = options("experiment", config_dir) if config_dir else []
+    if config_dir and value in own:
+        return _register(config_dir / "experiment" / f"{value}.yaml")
+    if value.removesuffix(".yaml") in options("experiment"):
+        return value.removesuffix(".yaml")
+    if path.suffix or "/" in value:
+        raise InputError(
+            f"+experiment: {path} {'is not a .yaml file' if path.exists() else 'does not exist'}. Check the path."
+        )
+    raise InputError(
+        f'+experiment: there is no "{value}". {suggest(value, options("experiment") + own)} Or give a .yaml file.'
+    )

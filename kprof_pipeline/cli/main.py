@@ -1,0 +1,141 @@
+"""The command line: which command was meant, and its exit code."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from kprof_pipeline.report.text import printable
+from kprof_pipeline.schema.errors import InputError, StageError, suggest
+
+_COMMANDS = ("rerun", "validate")
+_USAGE = """\
+kprof traces a program, then checks, times and profiles kernels on the shapes that it really runs.
+
+Start with:
+  kprof +experiment=rmsnorm                          the shipped kernels; needs no GPU, download or data
+  kprof +experiment=rmsnorm candidates=[my_norm.py]  with yours beside them (.py, .cpp or .cu)
+
+Commands:
+  kprof +experiment=NAME|FILE.yaml [key=value ...]   a run, in a new directory under runs/; with -m, a sweep
+  kprof rerun RUN_DIR [key=value ...]                repeat a run from its saved config
+  kprof validate TRACE_SET                           check a trace set, without executing anything
+  kprof [key=value ...] --cfg job                    show every key and its value
+
+Experiments:"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `kprof --help`.")
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("words", nargs="*")
+    for flags in (
+        ["--help", "-h"],
+        ["--multirun", "-m"],
+        ["--run", "-r"],
+        ["--version"],
+        ["--resolve"],
+        ["--hydra-help"],
+    ):
+        parser.add_argument(*flags, action="store_true")
+    for flags in (["--config-path", "-cp"], ["--config-name", "-cn"], ["--config-dir", "-cd"], ["--package", "-p"]):
+        parser.add_argument(*flags)
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+    parser.add_argument(
+        "--info",
+        "-i",
+        nargs="?",
+        const="all",
+        choices=["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"],
+    )
+    return parser.parse_intermixed_args(arguments)
+
+
+def _folder(path: str) -> Path:
+    folder = Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 - Path.expanduser raises on a name like "~old"
+    if not folder.is_dir():
+        raise InputError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. Check the path.")
+    return folder
+
+
+def _show_usage() -> None:
+    from kprof_pipeline.cli.experiments import descriptions
+
+    print(_USAGE)
+    for name, description in descriptions().items():
+        print(f"  {name:<10} {description}")
+
+
+def _launch(options: argparse.Namespace, command: str) -> None:
+    from kprof_pipeline.cli.launch import Launch, start
+    from kprof_pipeline.store.run import RunDirectory
+
+    launch = Launch(command, options.words, options.multirun)
+    if options.words[:1] == ["rerun"]:
+        if len(options.words) < 2:
+            raise InputError("rerun needs a run directory: kprof rerun RUN_DIR [key=value ...]")
+        launch.original, launch.overrides = RunDirectory.open(_folder(options.words[1])), options.words[2:]
+    elif options.config_path and options.config_name in ("replay", "replay.yaml"):
+        launch.original = RunDirectory.open(_folder(options.config_path))
+    else:
+        launch.config_path = _folder(options.config_path) if options.config_path else launch.config_path
+        launch.config_name = options.config_name or launch.config_name
+    launch.config_dir = _folder(options.config_dir) if options.config_dir else None
+    if options.cfg or options.info or options.hydra_help:
+        launch.hydra_flags = [
+            f"--{name}={getattr(options, name)}" for name in ("cfg", "info", "package") if getattr(options, name)
+        ]
+        launch.hydra_flags += ["--resolve"] * bool(options.resolve and options.cfg) + [
+            "--hydra-help"
+        ] * options.hydra_help
+    start(launch)
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    options = _parse(arguments)
+    first = options.words[0] if options.words else "="
+    if options.help or not arguments:
+        _show_usage()
+    elif options.version:
+        from importlib import metadata
+
+        print(f"kprof_pipeline {metadata.version('kprof_pipeline')}")
+    elif first == "validate":
+        from kprof_pipeline.cli.validate import validate
+
+        if len(options.words) != 2:
+            raise InputError("validate needs one folder: kprof validate TRACE_SET")
+        return 0 if validate(options.words[1]) else 2
+    elif first.isidentifier() and first not in _COMMANDS:
+        raise InputError(
+            f'"{first}" is not a command. {suggest(first, _COMMANDS)} To run an experiment: +experiment=NAME'
+        )
+    else:
+        _launch(options, shlex.join(["kprof", *arguments]))
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits 0 when the run finished, 1 when a stage failed, and 2 on bad config or input."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if any(printable(argument) != argument for argument in arguments):
+            raise InputError("an argument holds a control character, or bytes that are not UTF-8. Rename the file.")
+        return _dispatch(arguments)
+    except (InputError, StageError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,99 @@
+"""One solution's way through one workload: its turns, its checks and its samples."""
+
+import math
+import statistics
+from time import perf_counter
+
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.handle import Worker
+from kprof_pipeline.evaluate.inputs import AS_RECORDED, SMALL
+from kprof_pipeline.evaluate.trial import SECRET, Burst, Trial
+from kprof_pipeline.schema.results import Samples
+from kprof_pipeline.schema.trace import Correctness, Status
+
+BURSTS = 4
+"""Timed bursts in each process. Those of the solutions and the reference are interleaved."""
+_MAX_BURST_CALLS = 28
+_BURST_S = 0.03
+_CHECKING_S = 0.1
+"""Time to spend on checking one process's calls, beyond the one call that is always checked."""
+_CHECKED_SHARE = 0.2
+_COLD_START_S = 0.002
+"""A burst's first call runs with cold caches. It is dropped unless calls take longer than this."""
+
+
+def _secret_draws(count: int) -> list[int]:
+    return [SECRET.randrange(1, 1 << 48) for _ in range(count)]
+
+
+class Attempt:
+    def __init__(self, trial: Trial, *, checked: bool) -> None:
+        self._trial, self._checked = trial, checked
+        self.samples: Samples = []
+        self.unexplained_ns: list[float] = []
+        """For each process, the part of a call's time by the judge's clock that the worker did not report."""
+        self.errors = Correctness()
+        self.checked_calls = 0
+        self.notes: list[str] = []
+        self.running_s = 0.0
+        """Time in the solution's calls, by the judge's clock."""
+        self._bursts: list[Burst] = []
+        self._calls = self._dropped = 0
+        self._picks: list[set[int]] = []
+
+    def _run(self, worker: Worker, draws: list[int], keep: set[int], *, may_build: bool = False) -> Burst:
+        burst = self._trial.burst(worker, draws, keep if self._checked else set(), may_build=may_build)
+        self.running_s += sum(burst.observed_ns) / 1e9
+        if burst.kept:
+            errors, mismatch = self._trial.examine(burst)
+            self.checked_calls += len(burst.kept)
+            self.errors.max_absolute_error = max(self.errors.max_absolute_error, errors.max_absolute_error)
+            self.errors.max_relative_error = max(self.errors.max_relative_error, errors.max_relative_error)
+            if mismatch:
+                raise Failure(Status.INCORRECT_NUMERICAL, mismatch, self.errors)
+        return burst
+
+    def _try_small_inputs(self, worker: Worker) -> None:
+        """On inputs of ordinary size, a wrong epsilon changes too little to see."""
+        if self._trial.examine(self._trial.burst(worker, [SMALL], {0}))[1]:
+            self.notes.append("it disagrees with the reference on inputs 1,000 times smaller: is an epsilon different?")
+
+    def start_turn(self, worker: Worker) -> None:
+        """Bring a process to the workload, warm it up, and plan its bursts."""
+        trial, first = self._trial, not self.samples
+        worker.wake()
+        worker.ask("enter", may_build=True, workload=trial.workload.model_dump(), scalars=trial.inputs.scalars)
+        self._run(worker, [AS_RECORDED] if first else _secret_draws(1), {0} if first else set(), may_build=True)
+        if first and self._checked and not trial.is_large:
+            self._try_small_inputs(worker)
+        start = perf_counter()
+        self._run(worker, _secret_draws(1), set())
+        cycle_s = perf_counter() - start
+        if cycle_s < _BURST_S:
+            calls = min(_MAX_BURST_CALLS, math.ceil(_BURST_S / cycle_s))
+            start = perf_counter()
+            self._run(worker, _secret_draws(calls), set())
+            cycle_s = (perf_counter() - start) / calls
+        self._dropped = int(cycle_s < _COLD_START_S)
+        self._calls = min(_MAX_BURST_CALLS, math.ceil(_BURST_S / cycle_s)) + self._dropped
+        self._plan_checks()
+        self._bursts = []
+
+    def _plan_checks(self) -> None:
+        """Choose, unforeseeably, which of the timed calls are checked."""
+        timed = range(self._dropped, self._calls)
+        each = min(self._trial.slots, math.ceil(_CHECKED_SHARE * len(timed)))
+        affordable = 1 + int(_CHECKING_S / max(self._trial.check_s, 1e-6))
+        # A cheap kernel gets its full share even if one slow check has made it look dear.
+        count = BURSTS * each if self._dropped and not self._trial.is_large else min(BURSTS * each, affordable)
+        chosen = SECRET.sample([burst for burst in range(BURSTS) for _ in range(each)], count)
+        self._picks = [set(SECRET.sample(timed, chosen.count(burst))) for burst in range(BURSTS)]
+
+    def time_burst(self, worker: Worker) -> None:
+        self._bursts.append(self._run(worker, _secret_draws(self._calls), self._picks[len(self._bursts)]))
+
+    def finish_turn(self) -> None:
+        reported = [time for burst in self._bursts for time in burst.reported_ns[self._dropped :]]
+        observed = [time for burst in self._bursts for time in burst.observed_ns[self._dropped :]]
+        self.samples.append(reported)
+        self.unexplained_ns.append(statistics.median(observed) - statistics.median(reported))

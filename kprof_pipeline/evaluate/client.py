@@ -1,0 +1,110 @@
+"""The pipeline's handle on a judge. It imports no torch and runs no solution."""
+
+import contextlib
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from kprof_pipeline.evaluate.messages import Convene, Identify, Measure, Profile, Reply, Request, Terms
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.config import BenchConfig
+from kprof_pipeline.schema.errors import InputError, StageError, tail
+from kprof_pipeline.schema.results import Machine, Measurement, OperatorProfile
+from kprof_pipeline.schema.solution import Entrant
+from kprof_pipeline.system.processes import child_environment, describe_exit, python_command
+
+# These would confine the workers to one core, or give solutions different thread counts.
+_UNSET = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_THREAD_LIMIT", "OMP_DYNAMIC")
+
+
+def settle(config: BenchConfig, machine: Machine) -> BenchConfig:
+    """The config with a real timer and thread count in place of `auto` and None."""
+    on_cpu = machine.device == "cpu"
+    if on_cpu and config.backend not in ("auto", "wall"):
+        raise InputError(f"bench.backend={config.backend} needs a GPU, and this run is on the CPU. Use wall or auto.")
+    backend = ("wall" if on_cpu else "event") if config.backend == "auto" else config.backend
+    return config.model_copy(update={"backend": backend, "threads": config.threads or machine.cores})
+
+
+def _environment(terms: Terms) -> dict[str, str]:
+    threads = str(terms.config.threads)
+    environment = child_environment(
+        dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+    )
+    if terms.machine.device == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+    compiler = re.search(r"\) (\d+)\.\d+\.\d+", terms.machine.versions.get("c++", ""))
+    if compiler and int(compiler[1]) >= 12:
+        # torch.compile would try out each instruction set in every worker, importing torch in a new process for each.
+        # GCC has had them all since version 12.
+        environment.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    return {name: value for name, value in environment.items() if name not in _UNSET}
+
+
+class Judge:
+    """A judge process, for the length of a `with` block."""
+
+    def __init__(self, machine: Machine, config: BenchConfig, seed: int, dataset: Path) -> None:
+        self.terms = Terms(machine=machine, config=settle(config, machine), seed=seed, dataset=str(dataset.absolute()))
+
+    def __enter__(self) -> Self:
+        self._errors = tempfile.TemporaryFile("w+", errors="replace")
+        self._process = subprocess.Popen(
+            python_command("kprof_pipeline.evaluate.service"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=_environment(self.terms),
+            encoding="utf-8",
+            start_new_session=True,
+        )
+        self._send(self.terms.model_dump_json())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        assert self._process.stdin and self._process.stdout
+        self._process.kill()
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+        # The nursery holds this pipe open until it has ended every worker.
+        self._process.stdout.read()
+        self._process.stdout.close()
+        self._process.wait()
+        self._errors.close()
+
+    def _send(self, line: str) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            print(line, file=self._process.stdin, flush=True)
+
+    def _ask(self, task: Identify | Convene | Measure | Profile) -> Reply:
+        assert self._process.stdout
+        self._send(Request(task=task).model_dump_json())
+        if line := self._process.stdout.readline():
+            return Reply.model_validate_json(line)
+        code = self._process.wait()
+        self._errors.seek(0)
+        raise StageError(f"the judge {describe_exit(code)}:\n{tail(self._errors.read(), 2000)}")
+
+    def identify(self, definition: Definition, operation: str) -> Reply:
+        """The constants with which the definition is that operation, None if it is not, or the reference's error."""
+        return self._ask(Identify(definition=definition, operation=operation))
+
+    def convene(self, definition: Definition, entrants: Sequence[Entrant], yardsticks: Sequence[str] = ()) -> None:
+        self._ask(Convene(definition=definition, entrants=list(entrants), yardsticks=list(yardsticks)))
+
+    def measure(self, workload: Workload) -> list[Measurement]:
+        """Check and time the convened solutions on one workload."""
+        return self._ask(Measure(workload=workload)).measurements
+
+    def profile(
+        self, definition: Definition, entrant: Entrant, workload: Workload, calls: int, path: Path
+    ) -> OperatorProfile:
+        task = Profile(
+            definition=definition, entrant=entrant, workload=workload, calls=calls, path=str(path.absolute())
+        )
+        profile = self._ask(task).profile
+        assert profile
+        return profile

@@ -1,0 +1,95 @@
+"""What lasts as long as the judge does: its terms, its shared memory, and the means to start workers."""
+
+import os
+import resource
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.handle import Limits, Worker
+from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
+from kprof_pipeline.evaluate.layout import Layout, map_block
+from kprof_pipeline.evaluate.messages import Identify, Profile, Reply, Terms
+from kprof_pipeline.evaluate.nursery import Nursery
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.results import Operator, OperatorProfile
+from kprof_pipeline.system.cpu import free_memory_bytes
+from kprof_pipeline.timing.bench import flush_buffer
+
+# The reference is slow and plain by design, and the oracle also makes the inputs and compares.
+_LEAST_ORACLE_TIMEOUT_S = 30.0
+
+
+def _resize(descriptor: int, size_bytes: int) -> torch.Tensor:
+    os.ftruncate(descriptor, size_bytes)
+    return map_block(descriptor, size_bytes)
+
+
+class Court:
+    def __init__(self, terms: Terms, nursery: Nursery) -> None:
+        self.terms, self.config, self.nursery = terms, terms.config, nursery
+        self.on_cpu = terms.machine.device == "cpu"
+        self._inputs, self._evidence = os.memfd_create("inputs"), os.memfd_create("evidence")
+        # A panel keeps some hundred workers, with four descriptors each.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        torch.set_num_threads(1)
+        # Runs on different GPUs go on at once, and must not all pick the same core.
+        self._home = [min(os.sched_getaffinity(0))] if self.on_cpu else []
+        if self._home:
+            os.sched_setaffinity(0, self._home)
+        self.cache = flush_buffer(torch.device("cpu")) if self.on_cpu and self.config.cache == "cold" else None
+
+    def _start(self, definition: Definition, memory: int, timeout_s: float, **setup: Any) -> Worker:
+        limit = self.config.max_memory_gb * 1e9 if self.config.max_memory_gb else 0.8 * free_memory_bytes()
+        setup |= {"definition": definition.model_dump(mode="json"), "threads": self.config.threads, "home": self._home}
+        return Worker(self.nursery, Limits(timeout_s, self.config.build_timeout, int(limit)), memory, setup)
+
+    def start_runner(self, definition: Definition) -> Worker:
+        machine, cold = self.terms.machine.model_dump(), self.config.cache == "cold"
+        setup = {"role": "runner", "machine": machine, "backend": self.config.backend, "cold": cold}
+        return self._start(definition, self._inputs, self.config.timeout, **setup)
+
+    def start_oracle(self, definition: Definition) -> Worker:
+        timeout_s = max(3 * self.config.timeout, _LEAST_ORACLE_TIMEOUT_S)
+        return self._start(definition, self._evidence, timeout_s, role="oracle", terms=self.terms.model_dump())
+
+    def lay_out_inputs(self, definition: Definition, workload: Workload) -> tuple[Inputs, torch.Tensor]:
+        """The maker of the workload's inputs, and the block, shared with runners, into which it writes."""
+        block = _resize(self._inputs, Layout(definition, workload).input_bytes)
+        return Inputs(definition, workload, self.terms.seed, Path(self.terms.dataset), block), block
+
+    def lay_out_evidence(self, layout: Layout, slots: int) -> torch.Tensor:
+        """Room, shared with the oracle, for the inputs and outputs of that many calls."""
+        return _resize(self._evidence, slots * layout.size_bytes).view(slots, -1)
+
+    def identify(self, task: Identify) -> Reply:
+        oracle = self.start_oracle(task.definition)
+        try:
+            oracle.ask("load", may_build=True)
+            return Reply(constants=oracle.ask("identify", may_build=True, operation=task.operation))
+        except Failure as failure:
+            return Reply(error=failure.reason)
+        finally:
+            oracle.end()
+
+    def profile(self, task: Profile) -> OperatorProfile:
+        result = OperatorProfile(
+            definition=task.definition.name, solution=task.entrant.label, workload=task.workload.uuid
+        )
+        inputs, _ = self.lay_out_inputs(task.definition, task.workload)
+        inputs.fill(AS_RECORDED)
+        runner = self.start_runner(task.definition)
+        try:
+            runner.ask("load", may_build=True, solution=task.entrant.solution.model_dump(mode="json"))
+            runner.ask("enter", workload=task.workload.model_dump(), scalars=inputs.scalars)
+            rows = runner.ask("profile", may_build=True, calls=task.calls, label=task.entrant.label, path=task.path)
+            operators = [Operator(name=name, count=count, self_us=self_us) for name, count, self_us in rows]
+            result.operators = sorted(operators, key=lambda operator: -operator.self_us)
+        except Failure as failure:
+            result.error = failure.reason
+        finally:
+            runner.end()
+        return result

@@ -1,0 +1,69 @@
+"""Where a workload's tensors lie in a block of shared memory."""
+
+import mmap
+from dataclasses import dataclass
+
+import torch
+
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.definition import DType, TensorSpec
+
+_ALIGNMENT = 256
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.torch_name)
+    return found
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """A flat view of a contiguous tensor's bytes."""
+    return tensor.reshape(-1).view(torch.uint8) if tensor.numel() else torch.empty(0, dtype=torch.uint8)
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    offset: int
+    size_bytes: int
+
+    def bytes_in(self, block: torch.Tensor) -> torch.Tensor:
+        return block[self.offset : self.offset + self.size_bytes]
+
+    def tensor_in(self, block: torch.Tensor) -> torch.Tensor:
+        """A tensor with a storage of its own, as a kernel expects, on the block's memory."""
+        dtype = torch_dtype(self.dtype)
+        if not self.size_bytes:
+            return torch.empty(self.shape, dtype=dtype)
+        return torch.frombuffer(self.bytes_in(block).numpy(), dtype=dtype).view(self.shape).detach()
+
+
+class Layout:
+    """The tensor inputs, then the outputs."""
+
+    def __init__(self, definition: Definition, workload: Workload) -> None:
+        self.size_bytes = 0
+
+        def place(name: str, spec: TensorSpec) -> Place:
+            size = definition.bytes_of(spec, workload.axes)
+            found = Place(name, spec.dtype, definition.shape_of(spec, workload.axes), self.size_bytes, size)
+            self.size_bytes += (size // _ALIGNMENT + 1) * _ALIGNMENT
+            return found
+
+        self.inputs = [
+            place(name, spec)
+            for name, spec in definition.inputs.items()
+            if spec.shape is not None and (name in workload.inputs or not spec.optional)
+        ]
+        self.input_bytes = self.size_bytes
+        self.outputs = [place(name, spec) for name, spec in definition.outputs.items()]
+
+
+def map_block(descriptor: int, size_bytes: int) -> torch.Tensor:
+    """The first bytes of a shared file. They stay mapped for as long as a tensor uses them."""
+    if not size_bytes:
+        return torch.empty(0, dtype=torch.uint8)
+    memory = mmap.mmap(descriptor, size_bytes, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
+    return torch.frombuffer(memory, dtype=torch.uint8)

@@ -1,0 +1,63 @@
+"""What the pipeline asks of the judge, and what it gets back."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.config import BenchConfig
+from kprof_pipeline.schema.results import Machine, Measurement, OperatorProfile
+from kprof_pipeline.schema.solution import Entrant
+
+REFERENCE = "reference"
+
+
+class Terms(BaseModel):
+    """The same for every solution in a run."""
+
+    machine: Machine
+    config: BenchConfig
+    seed: int
+    dataset: str
+    """The trace set that holds the blobs."""
+
+
+class Identify(BaseModel):
+    kind: Literal["identify"] = "identify"
+    definition: Definition
+    operation: str
+
+
+class Convene(BaseModel):
+    """Start measuring these solutions together. Their processes last until the next one of these."""
+
+    kind: Literal["convene"] = "convene"
+    definition: Definition
+    entrants: list[Entrant]
+    yardsticks: list[str] = []
+    """Labels of entrants that are only timed, such as a plain copy: they do not compute the definition."""
+
+
+class Measure(BaseModel):
+    kind: Literal["measure"] = "measure"
+    workload: Workload
+
+
+class Profile(BaseModel):
+    kind: Literal["profile"] = "profile"
+    definition: Definition
+    entrant: Entrant
+    workload: Workload
+    calls: int
+    path: str
+
+
+class Request(BaseModel):
+    task: Annotated[Identify | Convene | Measure | Profile, Field(discriminator="kind")]
+
+
+class Reply(BaseModel):
+    constants: dict[str, float] | None = None
+    measurements: list[Measurement] = []
+    profile: OperatorProfile | None = None
+    error: str | None = None

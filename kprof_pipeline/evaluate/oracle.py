@@ -1,0 +1,136 @@
+"""The side of a worker that holds the reference and compares. It never loads a solution."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kprof_pipeline.analysis.selection import matches
+from kprof_pipeline.catalog import OPERATIONS
+from kprof_pipeline.evaluate.compare import compare, same_bytes
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
+from kprof_pipeline.evaluate.layout import Layout, map_block
+from kprof_pipeline.evaluate.messages import Terms
+from kprof_pipeline.evaluate.outputs import as_tensors, check_form
+from kprof_pipeline.evaluate.runner import release_memory
+from kprof_pipeline.kernels.loading import load_kernel
+from kprof_pipeline.kernels.targets import reference_solution
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.config import Tolerance
+from kprof_pipeline.schema.trace import Correctness, Status
+
+# A reference that draws random numbers may agree with itself once by luck.
+_REPEATS_IF_RANDOM = 16
+
+
+class Oracle:
+    def __init__(self, memory: int, definition: Any, terms: Any) -> None:
+        self._memory = memory
+        self._definition = Definition.model_validate(definition)
+        self._terms = Terms.model_validate(terms)
+        self._device = torch.device(self._terms.machine.device)
+        tolerances = self._terms.config.tolerances.items()
+        self._tolerance = next(
+            (value for glob, value in tolerances if matches(self._definition.name, glob)), Tolerance()
+        )
+
+    def load(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        self._reference = load_kernel(
+            reference_solution(self._definition), self._definition, self._terms.machine
+        ).function
+
+    def identify(self, operation: str) -> dict[str, float] | None:
+        def on_device(*arguments: torch.Tensor) -> torch.Tensor:
+            result = self._reference(*(argument.to(self._device) for argument in arguments))
+            first: torch.Tensor = result[0] if isinstance(result, tuple | list) else result
+            return first.cpu()
+
+        return OPERATIONS[operation].identify(self._definition, on_device)
+
+    def enter(self, workload: Any, slots: int) -> None:
+        """Get ready for a workload, and make sure that the reference can judge it."""
+        self._workload = Workload.model_validate(workload)
+        self._layout = Layout(self._definition, self._workload)
+        self._evidence = map_block(self._memory, slots * self._layout.size_bytes).view(slots, -1)
+        self._block = torch.empty(self._layout.input_bytes, dtype=torch.uint8)
+        self._inputs = Inputs(
+            self._definition, self._workload, self._terms.seed, Path(self._terms.dataset), self._block
+        )
+        self._inputs.fill(AS_RECORDED)
+        self._check_constraints()
+        self._check_repeatable()
+
+    def leave(self) -> None:
+        del self._evidence, self._block, self._inputs
+        release_memory(self._device)
+
+    def _arguments(self) -> dict[str, Any]:
+        """A copy of the current inputs, which the reference may change."""
+        tensors = {
+            place.name: place.tensor_in(self._block).to(self._device, copy=True) for place in self._layout.inputs
+        }
+        named = self._inputs.scalars | tensors
+        return {name: named.get(name) for name in self._definition.inputs}
+
+    def _expect(self) -> tuple[list[torch.Tensor], dict[str, Any]]:
+        """The reference's outputs, and its inputs as it left them."""
+        arguments = self._arguments()
+        outputs = as_tensors(self._reference(*arguments.values()), self._layout.outputs, self._device)
+        for place, output in zip(self._layout.outputs, outputs, strict=True):
+            check_form(place, output.shape, str(output.dtype))
+        return [output.cpu().contiguous() for output in outputs], arguments
+
+    def _check_constraints(self) -> None:
+        if not self._definition.constraints:
+            return
+        names = {"torch": torch, **self._definition.const_axes, **self._workload.axes, **self._arguments()}
+        for constraint in self._definition.constraints:
+            # Some are notes in the shape of Python, about names that no workload has.
+            with contextlib.suppress(NameError, TypeError):
+                if not torch.as_tensor(eval(constraint, names)).all():
+                    raise Failure(Status.SKIPPED, f"the workload's inputs break the constraint {constraint}")
+
+    def _random_state(self) -> torch.Tensor:
+        return torch.get_rng_state() if self._device.type == "cpu" else torch.cuda.get_rng_state(self._device)
+
+    def _check_repeatable(self) -> None:
+        state = self._random_state()
+        first = [output.clone() for output in self._expect()[0]]
+        for _ in range(1 if torch.equal(state, self._random_state()) else _REPEATS_IF_RANDOM):
+            for place, want, got in zip(self._layout.outputs, first, self._expect()[0], strict=True):
+                if compare(want, got, place.dtype, self._tolerance).mismatch:
+                    reason = (
+                        "the reference disagrees with itself on the same inputs (is it random?), so it cannot judge"
+                    )
+                    raise Failure(Status.SKIPPED, reason)
+
+    def _changed_input(self, slot: torch.Tensor, after_reference: dict[str, Any]) -> str | None:
+        for place in self._layout.inputs:
+            before, after = place.tensor_in(self._block), place.tensor_in(slot)
+            if same_bytes(before, after):
+                continue
+            allowed = after_reference[place.name].cpu().contiguous()
+            tolerance = Tolerance(rtol=0, atol=0, matched_ratio=1) if same_bytes(before, allowed) else self._tolerance
+            if mismatch := compare(allowed, after, place.dtype, tolerance).mismatch:
+                return f'it changed input "{place.name}": {mismatch}'
+        return None
+
+    def examine(self, draws: list[int]) -> dict[str, Any]:
+        """Judge the calls in the evidence slots. Gives the largest errors, and the first mismatch if there is one."""
+        errors, mismatch = Correctness(), None
+        for slot, draw in zip(self._evidence, draws, strict=False):
+            self._inputs.fill(draw)
+            expected, after_reference = self._expect()
+            for place, want in zip(self._layout.outputs, expected, strict=True):
+                result = compare(want, place.tensor_in(slot), place.dtype, self._tolerance)
+                errors.max_absolute_error = max(errors.max_absolute_error, result.max_absolute_error)
+                errors.max_relative_error = max(errors.max_relative_error, result.max_relative_error)
+                mismatch = mismatch or (result.mismatch and f'output "{place.name}": {result.mismatch}')
+            if mismatch := mismatch or self._changed_input(slot, after_reference):
+                mismatch = f"{mismatch}; seed {self._terms.seed}, draw {draw}"
+                break
+        return {"errors": errors.model_dump(), "mismatch": mismatch}

@@ -1,0 +1,40 @@
+"""From what a function returns to a list of tensors, and what is asked of their form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.layout import Place, torch_dtype
+from kprof_pipeline.schema.trace import Status
+
+
+def as_tensors(result: Any, places: Sequence[Place], device: torch.device) -> list[torch.Tensor]:
+    """Accepts a tensor, a number, a tuple or list of them, or a dict by output name."""
+    if isinstance(result, dict):
+        result = [result.get(place.name) for place in places]
+    values = list(result) if isinstance(result, tuple | list) else [result]
+    if len(values) != len(places):
+        raise Failure(
+            Status.INCORRECT_SHAPE, f"it returned {len(values)} outputs, and the definition has {len(places)}"
+        )
+    for index, (value, place) in enumerate(zip(values, places, strict=True)):
+        if type(value) is torch.Tensor and value.layout is torch.strided:
+            if value.device != device and (place.shape or not value.is_cpu):
+                raise Failure(Status.RUNTIME_ERROR, f'output "{place.name}" is on {value.device}, not on {device}')
+        elif isinstance(value, bool | int | float) and not place.shape:
+            values[index] = torch.tensor(value, dtype=torch_dtype(place.dtype), device="cpu")
+        else:
+            # A subclass can put its work off until someone looks at it.
+            raise Failure(
+                Status.RUNTIME_ERROR, f'output "{place.name}" is a {type(value).__name__}, not a plain dense tensor'
+            )
+    return values
+
+
+def check_form(place: Place, shape: Sequence[int], dtype: str) -> None:
+    if tuple(shape) != place.shape:
+        raise Failure(Status.INCORRECT_SHAPE, f'output "{place.name}" has shape {list(shape)}, not {list(place.shape)}')
+    if (found := dtype.removeprefix("torch.")) != place.dtype.torch_name:
+        raise Failure(Status.INCORRECT_DTYPE, f'output "{place.name}" has dtype {found}, not {place.dtype}')

@@ -1,0 +1,129 @@
+"""The side of a worker that holds a solution. It is given one call's inputs at a time, and never an expected output."""
+
+import ctypes
+import functools
+import gc
+import sys
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile, record_function
+
+from kprof_pipeline.evaluate.layout import Layout, as_bytes, map_block, torch_dtype
+from kprof_pipeline.evaluate.outputs import as_tensors
+from kprof_pipeline.kernels.loading import load_kernel
+from kprof_pipeline.schema import Definition, Solution, Workload
+from kprof_pipeline.schema.results import Machine
+from kprof_pipeline.system.cpu import cache_sizes_bytes
+from kprof_pipeline.timing.bench import TIMERS, flush, flush_buffer
+from kprof_pipeline.timing.timer import synchronize
+
+Described = list[tuple[int, tuple[int, ...], tuple[int, ...], str]]
+"""Each output's address, shape, strides and dtype."""
+
+# All bits set is a NaN in every float type that has one.
+_POISON = 0xFF
+
+
+def release_memory(device: torch.device) -> None:
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+
+
+def _describe(outputs: list[torch.Tensor]) -> Described:
+    return [(output.data_ptr(), output.shape, output.stride(), str(output.dtype)) for output in outputs]
+
+
+class Runner:
+    def __init__(self, memory: int, definition: Any, machine: Any, backend: str, cold: bool) -> None:
+        self._memory, self._backend, self._cold = memory, backend, cold
+        self._definition = Definition.model_validate(definition)
+        self._machine = Machine.model_validate(machine)
+        self._device = torch.device(self._machine.device)
+        self._on_cpu = self._device.type == "cpu"
+        self._outputs: list[torch.Tensor] = []
+
+    def load(self, solution: Any) -> None:
+        if not self._on_cpu:
+            torch.cuda.set_device(self._device)
+        self._kernel = load_kernel(Solution.model_validate(solution), self._definition, self._machine)
+
+    def enter(self, workload: Any, scalars: dict[str, Any]) -> None:
+        self._layout = layout = Layout(self._definition, Workload.model_validate(workload))
+        block = map_block(self._memory, layout.input_bytes)
+        self._shared = [place.tensor_in(block) for place in layout.inputs]
+        self._inputs = [tensor.to(self._device) for tensor in self._shared]
+        named = scalars | {place.name: tensor for place, tensor in zip(layout.inputs, self._inputs, strict=True)}
+        places = layout.outputs if self._kernel.writes_outputs else []
+        self._given = [torch.empty(p.shape, dtype=torch_dtype(p.dtype), device=self._device) for p in places]
+        self._bound = functools.partial(self._kernel.function, *map(named.get, self._definition.inputs), *self._given)
+        self._timer = TIMERS[self._backend](self._device)
+        self._cache = None
+        if self._cold:
+            # On a CPU the judge flushes the shared cache. Only this process can reach those of its threads' cores.
+            private = 2 * cache_sizes_bytes().get(2, 2 << 20) * torch.get_num_threads()
+            self._cache = torch.zeros(private // 4, dtype=torch.int32) if self._on_cpu else flush_buffer(self._device)
+
+    def leave(self) -> dict[str, Any]:
+        for name in ("_shared", "_inputs", "_given", "_bound", "_timer", "_cache", "_outputs"):
+            delattr(self, name)
+        release_memory(self._device)
+        return {"threads": torch.get_num_threads(), "used_compiler": "torch._dynamo" in sys.modules}
+
+    def begin(self) -> None:
+        gc.disable()
+        self._timer.begin()
+
+    def end(self) -> list[int]:
+        gc.enable()
+        return self._timer.end()
+
+    def prepare(self, poison: bool) -> None:
+        """What comes before the judge writes the next inputs."""
+        for output in self._given if poison else ():
+            as_bytes(output).fill_(_POISON)
+        if self._cache is not None and self._on_cpu:
+            flush(self._cache)
+
+    def upload(self) -> None:
+        for tensor, shared in zip(self._inputs, self._shared, strict=True):
+            tensor.copy_(shared)
+        if self._cache is not None:
+            flush(self._cache)
+        synchronize(self._device)
+
+    def call(self) -> Described:
+        self._outputs = []
+        result = self._timer.time(self._bound)
+        self._outputs = as_tensors(self._given or result, self._layout.outputs, self._device)
+        return _describe(self._outputs)
+
+    def download(self) -> Described:
+        """Bring a GPU's outputs, and its inputs as the call left them, to where the judge can read them."""
+        for tensor, shared in zip(self._inputs, self._shared, strict=True):
+            shared.copy_(tensor)
+        self._outputs = [output.cpu() for output in self._outputs]
+        return _describe(self._outputs)
+
+    def profile(self, calls: int, label: str, path: str) -> list[tuple[str, float, float]]:
+        """Write a Chrome trace. Returns each operator's name, count and self time for one call."""
+        activities = [ProfilerActivity.CPU] + ([] if self._on_cpu else [ProfilerActivity.CUDA])
+        self._bound()
+        with profile(activities=activities, record_shapes=True) as recording:
+            for _ in range(calls):
+                # A native kernel calls no operator, and would leave the trace empty.
+                with record_function(label):
+                    self._bound()
+                    synchronize(self._device)
+        recording.export_chrome_trace(path)
+        return [
+            (
+                each.key[:200],
+                each.count / calls,
+                (each.self_cpu_time_total if self._on_cpu else each.self_device_time_total) / calls,
+            )
+            for each in recording.key_averages()
+        ]

@@ -1,0 +1,42 @@
+"""The judge's process: answers the pipeline's requests, one line of JSON each."""
+
+import os
+import sys
+
+from kprof_pipeline.system.processes import die_with_parent
+
+
+def main() -> None:
+    die_with_parent()
+    replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+
+    from kprof_pipeline.evaluate.nursery import Nursery
+
+    # Workers descend from this point, before the process has read a seed, made an input or run OpenMP.
+    nursery = Nursery()
+
+    from kprof_pipeline.evaluate.court import Court
+    from kprof_pipeline.evaluate.messages import Convene, Identify, Measure, Profile, Reply, Request, Terms
+    from kprof_pipeline.evaluate.panel import Panel
+
+    court = Court(Terms.model_validate_json(sys.stdin.buffer.readline()), nursery)
+    panel = None
+    for line in sys.stdin.buffer:
+        match task := Request.model_validate_json(line).task:
+            case Identify():
+                reply = court.identify(task)
+            case Profile():
+                reply = Reply(profile=court.profile(task))
+            case Convene():
+                if panel:
+                    panel.close()
+                panel, reply = Panel(court, task), Reply()
+            case Measure():
+                assert panel
+                reply = Reply(measurements=panel.measure(task.workload))
+        print(reply.model_dump_json(), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""Making calls on one workload: feeding them, reading their outputs and having them examined."""
+
+import random
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from kprof_pipeline.evaluate.court import Court
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.handle import OutOfMemory, Worker, garbled
+from kprof_pipeline.evaluate.layout import Layout, Place
+from kprof_pipeline.evaluate.outputs import check_form
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.trace import Correctness, Status
+from kprof_pipeline.timing.bench import flush
+
+MAX_CHECKS_PER_BURST = 6
+_EVIDENCE_BYTES = 64 << 20
+# From this size on, writing inputs or reading outputs takes long enough for a background thread to make use of.
+_FREEZE_BYTES = 8 << 20
+_MAX_SPAN_BYTES = 1 << 30
+
+SECRET = random.SystemRandom()
+
+
+class ReferenceFailedError(Exception):
+    """Nothing more can be judged on this workload."""
+
+    def __init__(self, failure: Failure) -> None:
+        fits = not isinstance(failure, OutOfMemory)
+        self.failure = (
+            failure.of_reference()
+            if fits
+            else Failure(Status.SKIPPED, f"the reference does not fit in memory: {failure.reason}")
+        )
+
+
+@dataclass
+class Burst:
+    reported_ns: list[int] = field(default_factory=list)
+    """By the worker's timer."""
+    observed_ns: list[int] = field(default_factory=list)
+    """By the judge's clock, from request to reply."""
+    kept: list[int] = field(default_factory=list)
+    """The draws of the calls that are in the evidence."""
+
+
+def _read_output(worker: Worker, place: Place, address: int, strides: list[int], into: torch.Tensor) -> None:
+    size, axes = place.dtype.size_bytes, list(zip(place.shape, strides, strict=True))
+    target = into.view(*place.shape, size)
+    if all(
+        length == 1 or stride * size == packed for (length, stride), packed in zip(axes, target.stride(), strict=False)
+    ):
+        worker.read_memory(address, into.numpy().data)
+        return
+    span = size * (1 + sum((length - 1) * stride for length, stride in axes))
+    if min(strides) < 0 or span > 4 * place.size_bytes + _MAX_SPAN_BYTES:
+        raise Failure(
+            Status.RUNTIME_ERROR, f'output "{place.name}" is spread over {span:,} bytes: return a smaller view'
+        )
+    raw = torch.empty(span, dtype=torch.uint8)
+    worker.read_memory(address, raw.numpy().data)
+    target.copy_(raw.as_strided(target.shape, [*(stride * size for stride in strides), 1]))
+
+
+class Trial:
+    def __init__(self, court: Court, definition: Definition, workload: Workload, oracle: Worker) -> None:
+        self._court, self._oracle = court, oracle
+        self.workload = workload
+        self._layout = Layout(definition, workload)
+        self.slots = max(1, min(MAX_CHECKS_PER_BURST, _EVIDENCE_BYTES // self._layout.size_bytes))
+        self.inputs, self._block = court.lay_out_inputs(definition, workload)
+        self._evidence = court.lay_out_evidence(self._layout, self.slots)
+        self.is_large = self._layout.size_bytes >= _FREEZE_BYTES
+        self._cold = court.cache is not None
+        # With new inputs, what an earlier call left in an output is wrong already. Without, it has to be wiped.
+        self._always_poison = all(place.name in self.inputs.fixed for place in self._layout.inputs)
+        self.check_s = 0.0
+        """What examining one call costs."""
+        self.ask_oracle("enter", may_build=True, workload=workload.model_dump(), slots=self.slots)
+
+    def ask_oracle(self, action: str, **arguments: Any) -> Any:
+        self._oracle.wake()
+        try:
+            return self._oracle.ask(action, **arguments)
+        except Failure as failure:
+            self._oracle.end()
+            failure.log = self._oracle.printed
+            raise ReferenceFailedError(failure) from None
+        finally:
+            self._oracle.park()
+
+    def burst(self, worker: Worker, draws: list[int], keep: set[int], *, may_build: bool = False) -> Burst:
+        """Make one call for each draw, and keep those at the given positions as evidence."""
+        burst, freeze = Burst(), self.is_large or self._cold
+        worker.wake()
+        worker.ask("begin", may_build=may_build)
+        for position, draw in enumerate(draws):
+            poison = position == 0 or self._always_poison
+            if poison or self._cold:
+                worker.ask("prepare", poison=poison)
+            if freeze:
+                worker.park()
+            self.inputs.fill(draw)
+            if self._court.cache is not None:
+                flush(self._court.cache)
+            if freeze:
+                worker.wake()
+            if not self._court.on_cpu:
+                worker.ask("upload")
+            outputs, observed_ns = (worker.ask("call", may_build=True), 0) if may_build else worker.call()
+            if not self._court.on_cpu:
+                outputs = worker.ask("download")
+            if freeze:
+                worker.park()
+            self._inspect(worker, outputs, self._evidence[len(burst.kept)] if position in keep else None)
+            if freeze:
+                worker.wake()
+            burst.observed_ns.append(observed_ns)
+            burst.kept += [draw] * (position in keep)
+        times = burst.reported_ns = worker.ask("end", may_build=may_build)
+        worker.park()
+        if not isinstance(times, list) or len(times) != len(draws) or not all(type(time) is int for time in times):
+            raise garbled()
+        if min(times) <= 0:
+            raise Failure(Status.RUNTIME_ERROR, "the timer read zero")
+        return burst
+
+    def _inspect(self, worker: Worker, outputs: Any, slot: torch.Tensor | None) -> None:
+        try:
+            for place, (address, shape, strides, dtype) in zip(self._layout.outputs, outputs, strict=True):
+                check_form(place, shape, dtype)
+                if slot is not None and place.size_bytes:
+                    _read_output(worker, place, address, strides, place.bytes_in(slot))
+        except (ValueError, TypeError, AttributeError, RuntimeError):
+            raise garbled() from None
+        if slot is not None:
+            slot[: len(self._block)].copy_(self._block)
+
+    def examine(self, burst: Burst) -> tuple[Correctness, str | None]:
+        """The largest errors in the calls that the last burst kept, and the first mismatch."""
+        start = perf_counter()
+        reply = self.ask_oracle("examine", draws=burst.kept)
+        self.check_s = (perf_counter() - start) / len(burst.kept)
+        return Correctness.model_validate(reply["errors"]), reply["mismatch"]

@@ -1,0 +1,116 @@
+"""A worker's main loop: one line of JSON in, one out. Its first request makes it a runner or an oracle."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.oracle import Oracle
+from kprof_pipeline.evaluate.runner import Runner
+from kprof_pipeline.kernels.interface import BuildError, UnavailableError
+from kprof_pipeline.schema.trace import Status
+
+CALL = b"c\n"
+BUILDING = b"building\n"
+HEARTBEAT_S = 0.1
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_COMPILERS = (
+    "kprof_pipeline/kernels/native.py",
+    "torch/_dynamo/__init__.py",
+    "torch/_dynamo/convert_frame.py",
+    "torch/utils/cpp_extension.py",
+    "triton/compiler/",
+    "triton/runtime/autotuner.py",
+    "triton/runtime/build.py",
+    "tilelang/engine/",
+    "tilelang/cache/",
+    "tilelang/autotuner/",
+    "tvm_ffi/cpp/",
+)
+_STATUSES = {BuildError: Status.COMPILE_ERROR, UnavailableError: Status.SKIPPED}
+
+
+def _is_compiling(frame: FrameType | None) -> bool:
+    return any(part in each.f_code.co_filename for each, _ in traceback.walk_stack(frame) for part in _COMPILERS)
+
+
+@contextlib.contextmanager
+def _reporting_builds(replies: int) -> Iterator[None]:
+    """Tell the judge while a compiler is at work, which for a JIT is inside the first call. That time is not charged."""
+    done, main = threading.Event(), threading.get_ident()
+
+    def watch() -> None:
+        while not done.wait(HEARTBEAT_S):
+            if _is_compiling(sys._current_frames()[main]):
+                os.write(replies, BUILDING)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _answer(action: Callable[[], Any]) -> bytes:
+    try:
+        return json.dumps({"ok": action()}).encode() + b"\n"
+    except Failure as raised:
+        failure = raised
+    except (BuildError, UnavailableError) as error:
+        failure = Failure(_STATUSES[type(error)], str(error))
+    except BaseException as error:  # noqa: BLE001 - the solution's or the reference's own code, sys.exit included
+        traceback.print_exc()
+        failure = Failure(Status.RUNTIME_ERROR, f"{type(error).__name__}: {error}")
+    sys.stdout.flush()
+    return json.dumps({"failed": failure.to_json()}).encode() + b"\n"
+
+
+def _prepare_process() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1, errors="replace")
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    # Freed memory is kept and reused. Otherwise a solution that returns a large output pays page faults on every call,
+    # and one that writes into a given output does not.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    torch.set_grad_enabled(False)
+
+
+def serve(requests: int, replies: int, memory: int) -> None:
+    """`memory` is shared with the judge: a runner's inputs, or the evidence that an oracle examines."""
+    _prepare_process()
+    lines = os.fdopen(requests, "rb")
+    setup = json.loads(lines.readline())
+    torch.set_num_threads(setup.pop("threads"))
+    home, everywhere = setup.pop("home"), os.sched_getaffinity(0)
+    role: Any = {"runner": Runner, "oracle": Oracle}[setup.pop("role")](memory, **setup)
+    for line in lines:
+        # The main thread waits on the judge's core: waking on another, with cold caches, triples a short reading.
+        # It works unpinned, since the threads that it starts would inherit the one core.
+        if home:
+            os.sched_setaffinity(0, everywhere)
+        if line == CALL:
+            reply = _answer(role.call)
+        else:
+            request = json.loads(line)
+            with _reporting_builds(replies) if request["may_build"] else contextlib.nullcontext():
+                reply = _answer(lambda: getattr(role, request["action"])(**request["arguments"]))  # noqa: B023
+        if home:
+            os.sched_setaffinity(0, home)
+        os.write(replies, reply)

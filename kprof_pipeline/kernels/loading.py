@@ -1,0 +1,33 @@
+"""Loading a solution, whatever its language. This executes the solution, so only workers do it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kprof_pipeline.kernels import native, python
+from kprof_pipeline.kernels.interface import Loaded
+from kprof_pipeline.schema import Definition, Solution
+from kprof_pipeline.schema.results import Machine
+from kprof_pipeline.schema.solution import Language
+
+LOADERS: dict[Language, Callable[[Solution, Machine], Loaded]] = {
+    Language.PYTHON: python.load,
+    Language.TRITON: python.load,
+    Language.TILELANG: python.load,
+    Language.CPP: native.load,
+    Language.CUDA: native.load,
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    writes_outputs: bool
+
+
+def load_kernel(solution: Solution, definition: Definition, machine: Machine) -> Kernel:
+    spec = solution.spec
+    loaded = LOADERS[spec.language](solution, machine)
+    if "destination_passing_style" in spec.model_fields_set or loaded.parameters is None:
+        return Kernel(loaded.function, spec.destination_passing_style)
+    return Kernel(loaded.function, loaded.parameters > len(definition.inputs))

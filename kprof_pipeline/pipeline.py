@@ -1,0 +1,91 @@
+"""Runs the stages in order, and keeps the manifest."""
+
+import traceback
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kprof_pipeline.profiler.spans import Spans
+from kprof_pipeline.report.progress import Progress
+from kprof_pipeline.schema.config import Stage
+from kprof_pipeline.schema.errors import InputError, StageError
+from kprof_pipeline.schema.results import Manifest, StageState
+from kprof_pipeline.stages import bench, dedup, profile, provenance, report, trace
+from kprof_pipeline.stages.context import Context
+from kprof_pipeline.stages.plan import Plan
+from kprof_pipeline.store.files import write_text
+from kprof_pipeline.store.replay import write_replay
+from kprof_pipeline.store.run import RunDirectory
+
+STAGES: dict[Stage, Callable[[Context], None]] = {
+    Stage.TRACE: trace.run,
+    Stage.DEDUP: dedup.run,
+    Stage.BENCH: bench.run,
+    Stage.PROFILE: profile.run,
+    Stage.REPORT: report.run,
+}
+
+
+def _begin(context: Context, command: str) -> Manifest:
+    plan, run = context.plan, context.run
+    hashes = provenance.input_hashes(plan)
+    manifest = Manifest(
+        created=datetime.now(UTC).isoformat(),
+        command=command,
+        machine=plan.machine,
+        stages={s: StageState(state="pending" if plan.runs(s) or s in plan.reused else "left out") for s in Stage},
+        inputs=hashes,
+        rerun_of=plan.original and str(plan.original.root),
+        differences=provenance.differences(plan, hashes),
+    )
+    write_replay(run.replay, plan.config)
+    for files in plan.candidates:
+        run.candidates.append(files)
+    run.manifest.write(manifest)
+    context.progress.say(f"run: {run.root}, on {plan.machine.device} ({plan.machine.hardware})")
+    if plan.original:
+        context.progress.say(
+            f"repeating {plan.original.root}: {'what differs' if manifest.differences else 'nothing differs'}"
+        )
+        for difference in manifest.differences:
+            context.progress.say(f"  {difference}")
+    return manifest
+
+
+def _perform(stage: Stage, context: Context, manifest: Manifest) -> None:
+    entry, supplier = manifest.stages[stage], context.plan.reused.get(stage)
+    entry.state, entry.reused_from = "running", supplier and str(supplier.root)
+    context.run.manifest.write(manifest)
+    try:
+        with context.spans.span(stage.value):
+            if supplier:
+                context.progress.say(f"{stage}: taken from {supplier.root}")
+                context.run.take(stage, supplier)
+            else:
+                STAGES[stage](context)
+        entry.state = "done"
+    except KeyboardInterrupt:
+        entry.state = "interrupted"
+        raise
+    except (StageError, InputError, OSError) as error:
+        entry.state, entry.error = "failed", str(error)
+        context.progress.record(traceback.format_exc())
+        raise StageError(f"the {stage} stage failed: {error}") from error
+    finally:
+        entry.state = "failed" if entry.state == "running" else entry.state
+        context.run.manifest.write(manifest)
+
+
+def run_pipeline(plan: Plan, folder: Path, command: str) -> None:
+    """Raises StageError if a stage fails. A kernel that fails is a result, not an error."""
+    run = RunDirectory(folder)
+    context = Context(plan, run, Progress(run.log), Spans())
+    manifest = _begin(context, command)
+    try:
+        for stage in Stage:
+            if manifest.stages[stage].state == "pending":
+                _perform(stage, context, manifest)
+    finally:
+        detailed = plan.config.instrumentation.detailed
+        write_text(folder / "timeline.json", context.spans.chrome_trace())
+        write_text(folder / "instrumentation.yaml", context.spans.instrumentation(folder.name, detailed=detailed))

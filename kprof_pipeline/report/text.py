@@ -1,0 +1,32 @@
+"""Numbers for people to read, and users' text made safe to show."""
+
+import math
+import re
+
+# Control characters could drive a terminal, and the bidirectional ones could reorder what is shown.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    """Three significant digits, without an exponent."""
+    if value is None:
+        return ""
+    rounded = float(f"{value:.3g}")
+    digits = max(0, 2 - math.floor(math.log10(rounded))) if rounded > 0 else 0
+    return f"{rounded:,.{digits}f}{unit}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return ""
+    if milliseconds < 0.9995:
+        return figure(milliseconds * 1e3, " µs")
+    return figure(milliseconds, " ms") if milliseconds < 999.5 else figure(milliseconds / 1e3, " s")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

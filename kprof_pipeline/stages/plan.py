@@ -1,0 +1,161 @@
+"""Everything that can be checked before a run does any work or creates any file."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kprof_pipeline.analysis.selection import select
+from kprof_pipeline.catalog import rmsnorm
+from kprof_pipeline.evaluate.client import settle
+from kprof_pipeline.kernels.sources import gather_sources
+from kprof_pipeline.schema.config import Candidate, Config, DecoderTrace, Stage
+from kprof_pipeline.schema.definition import DType
+from kprof_pipeline.schema.errors import InputError
+from kprof_pipeline.schema.results import Machine
+from kprof_pipeline.stages.lineup import check_names, line_up
+from kprof_pipeline.store.replay import read_replay
+from kprof_pipeline.store.run import CandidateSources, RunDirectory
+from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
+from kprof_pipeline.system.devices import find_machine
+
+_NEEDS = {Stage.DEDUP: Stage.TRACE, Stage.BENCH: Stage.DEDUP, Stage.PROFILE: Stage.BENCH}
+
+
+@dataclass
+class Plan:
+    config: Config
+    """With absolute paths."""
+    machine: Machine
+    original: RunDirectory | None
+    """The run that this one repeats."""
+    reused: dict[Stage, RunDirectory] = field(default_factory=dict)
+    source: TraceSet | None = None
+    """The selected part of the input set, if that is to be read."""
+    candidates: list[CandidateSources] = field(default_factory=list)
+
+    def runs(self, stage: Stage) -> bool:
+        return stage in self.config.stages and stage not in self.reused
+
+
+def absolute(path: str, base: Path) -> str:
+    """`..` is resolved as the system would, and a link that comes last keeps its own name."""
+    joined = base / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises on a file named like "~old"
+    return str(joined.resolve() if joined.name == ".." else joined.parent.resolve() / joined.name)
+
+
+def _with_absolute_paths(config: Config, base: Path) -> Config:
+    def anchored(candidate: Candidate) -> Candidate:
+        folders = [absolute(folder, base) for folder in candidate.include_dirs]
+        return candidate.model_copy(update={"path": absolute(candidate.path, base), "include_dirs": folders})
+
+    paths = {key: absolute(value, base) for key in ("dataset", "from_run") if (value := getattr(config, key))}
+    return config.model_copy(update={**paths, "candidates": [anchored(candidate) for candidate in config.candidates]})
+
+
+def selected(found: TraceSet, config: Config) -> TraceSet:
+    """The part of a set that the key `definitions` selects."""
+    names = select("definitions", config.definitions, list(found.definitions))
+    return replace(found, definitions={name: found.definitions[name] for name in names})
+
+
+def _same_trace(config: Config, saved: Config, original: RunDirectory) -> bool:
+    if Stage.TRACE not in original.done() or (config.trace, config.dataset) != (saved.trace, saved.dataset):
+        return False
+    if saved.definitions in (None, config.definitions):
+        return True
+    return set(config.definitions or ["*"]) <= load_trace_set(original.traced).definitions.keys()
+
+
+def _reuse(config: Config, original: RunDirectory | None, saved: Config | None) -> dict[Stage, RunDirectory]:
+    # A run holds all that it took from another, so repeating it does not need that other.
+    supplier = original
+    if config.from_run and not (saved and saved.from_run == config.from_run):
+        try:
+            supplier = RunDirectory.open(Path(config.from_run))
+        except InputError as error:
+            raise InputError(f"from_run: {error}") from None
+    reused = {}
+    if original and saved and Stage.TRACE in config.stages and _same_trace(config, saved, original):
+        reused[Stage.TRACE] = original
+    for stage in list(Stage)[:-1]:
+        # What follows a stage that runs again would be out of date.
+        if not supplier or stage in config.stages or stage not in supplier.done():
+            break
+        reused[stage] = supplier
+    for stage in config.stages:
+        needed = _NEEDS.get(stage, Stage.TRACE)
+        if needed not in config.stages and needed not in reused:
+            fix = "or give a run that has it with from_run=RUN_DIR"
+            if supplier:
+                fix = f"since {supplier.root} has none that is finished and follows from the other stages"
+            raise InputError(f"stages: {stage} needs the {needed} stage. Add it to stages, {fix}.")
+    return reused
+
+
+def _read_source(config: Config) -> TraceSet | None:
+    if isinstance(config.trace, DecoderTrace):
+        if config.dataset:
+            raise InputError("dataset is set, but this experiment traces the built-in decoder. Add trace=dataset.")
+        return None
+    if not config.dataset:
+        raise InputError("dataset is not set. Add dataset=PATH, the folder of a trace set.")
+    try:
+        found = load_trace_set(config.dataset)
+    except InputError as error:
+        raise InputError(f"dataset: {error}") from None
+    if not found.definitions:
+        cause = f" The first problem: {found.problems[0]}" if found.problems else ""
+        raise InputError(f"dataset: {config.dataset} has no definition that can be read.{cause}")
+    return selected(found, config)
+
+
+def _expected(plan: Plan) -> TraceSet:
+    """The definitions, and the set's own solutions, that the trace stage will give."""
+    if plan.source:
+        return plan.source
+    if Stage.TRACE in plan.reused:
+        return selected(load_trace_set(plan.reused[Stage.TRACE].traced), plan.config)
+    assert isinstance(trace := plan.config.trace, DecoderTrace)
+    definition = rmsnorm.definition(trace.hidden_size, DType(trace.dtype), trace.eps)
+    return selected(TraceSet(Path(), {definition.name: definition}), plan.config)
+
+
+def _gather(plan: Plan, saved: Config | None) -> list[CandidateSources]:
+    unchanged = plan.original and saved and saved.candidates == plan.config.candidates
+    held = list(plan.original.candidates.lines()) if plan.original and unchanged else []
+    for candidate in plan.config.candidates if plan.runs(Stage.BENCH) else ():
+        if missing := next((folder for folder in candidate.include_dirs if not Path(folder).is_dir()), None):
+            raise InputError(f"candidates: include_dirs has {missing}, which is not a folder. Check the path.")
+    return held or [gather_sources(candidate) for candidate in plan.config.candidates]
+
+
+def make_plan(config: Config, base: Path, original: RunDirectory | None = None) -> Plan:
+    """Raises InputError for anything wrong that can be seen without running. Relative paths start at `base`."""
+    config = _with_absolute_paths(config, base)
+    saved = read_replay(original.replay) if original else None
+    plan = Plan(config, find_machine(config.device), original, _reuse(config, original, saved))
+    if plan.runs(Stage.TRACE):
+        plan.source = _read_source(config)
+    plan.candidates = _gather(plan, saved)
+    expected = _expected(plan)
+    if plan.runs(Stage.BENCH):
+        settle(config.bench, plan.machine)
+        select("bench.tolerances", list(config.bench.tolerances), list(expected.definitions))
+        # Whether a definition really is a shipped operation shows only when its reference is run.
+        check_names(config, line_up(config, expected, plan.candidates, lambda *_: {}))
+    elif Stage.BENCH in plan.reused:
+        select("solutions", config.solutions, [entrant.label for entrant in plan.reused[Stage.BENCH].entrants.lines()])
+    return plan
+
+
+def check_destination(plan: Plan, folder: Path, key: str) -> None:
+    """Refuse a run directory in which an input or an earlier result would be written to."""
+    inputs = [plan.config.dataset, *(run.root for run in (plan.original, *plan.reused.values()) if run)]
+    for path in filter(None, inputs):
+        if folder.resolve().is_relative_to(Path(path).resolve()):
+            raise InputError(f"{key}: {folder} is inside {path}, and an input is never written to. Set {key}=FOLDER.")
+    if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
+        raise InputError(f"{key}: {folder} exists and is not an empty folder. Choose a new one, so nothing is lost.")
+    parent = next(path for path in (folder, *folder.parents) if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"{key}: {folder} cannot be created in {parent}. Set {key}=FOLDER.")

@@ -1,0 +1,18 @@
+"""report: from whatever the run holds to `summary.json`, `results.csv`, `report.md`, `report.html` and the terminal."""
+
+from kprof_pipeline.report import csv, html, markdown, terminal
+from kprof_pipeline.report.summary import summarize
+from kprof_pipeline.report.view import view_of
+from kprof_pipeline.stages.context import Context
+from kprof_pipeline.store.files import write_model, write_text
+
+
+def run(context: Context) -> None:
+    root = context.run.root
+    summary = summarize(context.run)
+    view = view_of(summary)
+    write_model(root / "summary.json", summary)
+    write_text(root / "results.csv", csv.render(summary))
+    write_text(root / "report.md", markdown.render(view))
+    write_text(root / "report.html", html.render(view))
+    terminal.show(view, root / "report.html")
