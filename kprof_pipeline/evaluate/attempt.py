@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from time import perf_counter
 
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Worker
@@ -11,10 +10,12 @@ from kprof_pipeline.evaluate.trial import SECRET, Burst, Trial
 from kprof_pipeline.schema.results import Samples
 from kprof_pipeline.schema.trace import Correctness, Status
 
-BURSTS = 4
+BURSTS = 8
 """Timed bursts in each process. Those of the solutions and the reference are interleaved."""
-_MAX_BURST_CALLS = 28
-_BURST_S = 0.03
+_SLOW_BURSTS = 4
+"""The same, where one call takes longer than a burst should."""
+_MAX_BURST_CALLS = 14
+_BURST_S = 0.02
 _CHECKING_S = 0.1
 """Time to spend on checking one process's calls, beyond the one call that is always checked."""
 _CHECKED_SHARE = 0.2
@@ -24,6 +25,10 @@ _COLD_START_S = 0.002
 
 def _secret_draws(count: int) -> list[int]:
     return [SECRET.randrange(1, 1 << 48) for _ in range(count)]
+
+
+def _calls_in_burst(cycle_s: float) -> int:
+    return min(_MAX_BURST_CALLS, math.ceil(_BURST_S / cycle_s))
 
 
 class Attempt:
@@ -42,9 +47,10 @@ class Attempt:
         self._picks: list[set[int]] = []
 
     def _run(self, worker: Worker, draws: list[int], keep: set[int], *, may_build: bool = False) -> Burst:
-        burst = self._trial.burst(worker, draws, keep if self._checked else set(), may_build=may_build)
+        # Evidence is taken even where nobody will look at it: taking it slows the next call, by about 4% overall.
+        burst = self._trial.burst(worker, draws, keep, may_build=may_build)
         self.running_s += sum(burst.observed_ns) / 1e9
-        if burst.kept:
+        if burst.kept and self._checked:
             errors, mismatch = self._trial.examine(burst)
             self.checked_calls += len(burst.kept)
             self.errors.max_absolute_error = max(self.errors.max_absolute_error, errors.max_absolute_error)
@@ -66,31 +72,28 @@ class Attempt:
         self._run(worker, [AS_RECORDED] if first else _secret_draws(1), {0} if first else set(), may_build=True)
         if first and self._checked and not trial.is_large:
             self._try_small_inputs(worker)
-        start = perf_counter()
-        self._run(worker, _secret_draws(1), set())
-        cycle_s = perf_counter() - start
-        if cycle_s < _BURST_S:
-            calls = min(_MAX_BURST_CALLS, math.ceil(_BURST_S / cycle_s))
-            start = perf_counter()
-            self._run(worker, _secret_draws(calls), set())
-            cycle_s = (perf_counter() - start) / calls
+        cycle_s = self._run(worker, _secret_draws(1), set()).cycle_s
+        if cycle_s < 2 * _BURST_S:
+            cycle_s = self._run(worker, _secret_draws(max(3, _calls_in_burst(cycle_s))), set()).cycle_s
         self._dropped = int(cycle_s < _COLD_START_S)
-        self._calls = min(_MAX_BURST_CALLS, math.ceil(_BURST_S / cycle_s)) + self._dropped
-        self._plan_checks()
+        self._calls = _calls_in_burst(cycle_s) + self._dropped
+        self._plan_checks(BURSTS if cycle_s < _BURST_S else _SLOW_BURSTS)
         self._bursts = []
 
-    def _plan_checks(self) -> None:
+    def _plan_checks(self, bursts: int) -> None:
         """Choose, unforeseeably, which of the timed calls are checked."""
         timed = range(self._dropped, self._calls)
         each = min(self._trial.slots, math.ceil(_CHECKED_SHARE * len(timed)))
-        affordable = 1 + int(_CHECKING_S / max(self._trial.check_s, 1e-6))
-        # A cheap kernel gets its full share even if one slow check has made it look dear.
-        count = BURSTS * each if self._dropped and not self._trial.is_large else min(BURSTS * each, affordable)
-        chosen = SECRET.sample([burst for burst in range(BURSTS) for _ in range(each)], count)
-        self._picks = [set(SECRET.sample(timed, chosen.count(burst))) for burst in range(BURSTS)]
+        count = bursts * each
+        if not self._dropped or self._trial.is_large:
+            count = min(count, 1 + int(_CHECKING_S / max(self._trial.check_s, 1e-6)))
+        chosen = SECRET.sample([burst for burst in range(bursts) for _ in range(each)], count)
+        self._picks = [set(SECRET.sample(timed, chosen.count(burst))) for burst in range(bursts)]
 
     def time_burst(self, worker: Worker) -> None:
-        self._bursts.append(self._run(worker, _secret_draws(self._calls), self._picks[len(self._bursts)]))
+        """Make the next of the planned bursts, if one is left."""
+        if self._picks:
+            self._bursts.append(self._run(worker, _secret_draws(self._calls), self._picks.pop()))
 
     def finish_turn(self) -> None:
         reported = [time for burst in self._bursts for time in burst.reported_ns[self._dropped :]]

@@ -65,6 +65,11 @@ class Court:
         """Room, shared with the oracle, for the inputs and outputs of that many calls."""
         return _resize(self._evidence, slots * layout.size_bytes).view(slots, -1)
 
+    def preload_compiler(self) -> None:
+        # With a GPU in sight, these imports might start CUDA, and no worker could be forked after that.
+        if self.on_cpu:
+            self.nursery.preload_compiler()
+
     def identify(self, task: Identify) -> Reply:
         oracle = self.start_oracle(task.definition)
         try:
@@ -81,6 +86,7 @@ class Court:
         )
         inputs, _ = self.lay_out_inputs(task.definition, task.workload)
         inputs.fill(AS_RECORDED)
+        self.preload_compiler()  # torch.profiler imports it
         runner = self.start_runner(task.definition)
         try:
             runner.ask("load", may_build=True, solution=task.entrant.solution.model_dump(mode="json"))

@@ -169,8 +169,8 @@ class Panel:
         worker.park()
         if not isinstance(state, dict):
             raise garbled()
-        if state.get("used_compiler") and self._court.on_cpu:
-            self._court.nursery.preload_compiler()
+        if state.get("used_compiler"):
+            self._court.preload_compiler()
         if state.get("threads") != self._config.threads and len(member.attempt.samples) == 1:
             member.attempt.notes.append(f"it changed PyTorch's thread count from {self._config.threads}")
 

@@ -1,5 +1,6 @@
 """Making calls on one workload: feeding them, reading their outputs and having them examined."""
 
+import math
 import random
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -16,7 +17,7 @@ from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.trace import Correctness, Status
 from kprof_pipeline.timing.bench import flush
 
-MAX_CHECKS_PER_BURST = 6
+MAX_CHECKS_PER_BURST = 3
 _EVIDENCE_BYTES = 64 << 20
 # From this size on, writing inputs or reading outputs takes long enough for a background thread to make use of.
 _FREEZE_BYTES = 8 << 20
@@ -45,6 +46,8 @@ class Burst:
     """By the judge's clock, from request to reply."""
     kept: list[int] = field(default_factory=list)
     """The draws of the calls that are in the evidence."""
+    cycle_s: float = math.inf
+    """The least time that a call took, with the making of its inputs."""
 
 
 def _read_output(worker: Worker, place: Place, address: int, strides: list[int], into: torch.Tensor) -> None:
@@ -98,6 +101,7 @@ class Trial:
         worker.wake()
         worker.ask("begin", may_build=may_build)
         for position, draw in enumerate(draws):
+            start = perf_counter()
             poison = position == 0 or self._always_poison
             if poison or self._cold:
                 worker.ask("prepare", poison=poison)
@@ -118,6 +122,7 @@ class Trial:
             self._inspect(worker, outputs, self._evidence[len(burst.kept)] if position in keep else None)
             if freeze:
                 worker.wake()
+            burst.cycle_s = min(burst.cycle_s, perf_counter() - start)
             burst.observed_ns.append(observed_ns)
             burst.kept += [draw] * (position in keep)
         times = burst.reported_ns = worker.ask("end", may_build=may_build)

@@ -92,13 +92,25 @@ def _prepare_process() -> None:
     torch.set_grad_enabled(False)
 
 
+def _start_threads(count: int, cores: set[int]) -> None:
+    """Start the OpenMP threads and keep them on the given cores.
+
+    One that lands on the judge's core stays there, spinning, and its process reads three times too slow.
+    """
+    torch.set_num_threads(count)
+    if 1 < count <= len(cores) + 1:
+        torch.zeros(count << 16)
+        for thread in {int(path.name) for path in Path("/proc/self/task").iterdir()} - {os.getpid()}:
+            os.sched_setaffinity(thread, cores)
+
+
 def serve(requests: int, replies: int, memory: int) -> None:
     """`memory` is shared with the judge: a runner's inputs, or the evidence that an oracle examines."""
     _prepare_process()
     lines = os.fdopen(requests, "rb")
     setup = json.loads(lines.readline())
-    torch.set_num_threads(setup.pop("threads"))
     home, everywhere = setup.pop("home"), os.sched_getaffinity(0)
+    _start_threads(setup.pop("threads"), everywhere - set(home))
     role: Any = {"runner": Runner, "oracle": Oracle}[setup.pop("role")](memory, **setup)
     for line in lines:
         # The main thread waits on the judge's core: waking on another, with cold caches, triples a short reading.
