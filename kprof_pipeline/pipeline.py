@@ -54,8 +54,9 @@ def _begin(context: Context, command: str) -> Manifest:
 
 def _perform(stage: Stage, context: Context, manifest: Manifest) -> None:
     entry, supplier = manifest.stages[stage], context.plan.reused.get(stage)
-    entry.state, entry.reused_from = "running", supplier and str(supplier.root)
+    entry.state, entry.reused_from = "running", str(supplier.root) if supplier else None
     context.run.manifest.write(manifest)
+    entry.state = "failed"  # unless it gets to the end
     try:
         with context.spans.span(stage.value):
             if supplier:
@@ -68,11 +69,10 @@ def _perform(stage: Stage, context: Context, manifest: Manifest) -> None:
         entry.state = "interrupted"
         raise
     except (StageError, InputError, OSError) as error:
-        entry.state, entry.error = "failed", str(error)
+        entry.error = str(error)
         context.progress.record(traceback.format_exc())
         raise StageError(f"the {stage} stage failed: {error}") from error
     finally:
-        entry.state = "failed" if entry.state == "running" else entry.state
         context.run.manifest.write(manifest)
 
 

@@ -9,9 +9,12 @@ def validate(path: str) -> bool:
     found = load_trace_set(path, check_blobs=True)
     for problem in found.problems:
         print(printable(str(problem)))
-    lists = {"workload": found.workloads, "solution": found.solutions, "evaluation": found.traces}
-    counts = [counted(sum(map(len, records.values())), noun) for noun, records in lists.items()]
-    print(
-        f"{', '.join([counted(len(found.definitions), 'definition'), *counts])}: {counted(len(found.problems), 'problem')}"
-    )
+    counts = {
+        "definition": len(found.definitions),
+        "workload": sum(map(len, found.workloads.values())),
+        "solution": sum(map(len, found.solutions.values())),
+        "evaluation": sum(map(len, found.traces.values())),
+    }
+    contents = ", ".join(counted(count, noun) for noun, count in counts.items())
+    print(f"{contents}: {counted(len(found.problems), 'problem')}")
     return not found.problems

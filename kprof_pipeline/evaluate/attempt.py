@@ -77,7 +77,8 @@ class Attempt:
             cycle_s = self._run(worker, _secret_draws(max(3, _calls_in_burst(cycle_s))), set()).cycle_s
         self._dropped = int(cycle_s < _COLD_START_S)
         self._calls = _calls_in_burst(cycle_s) + self._dropped
-        self._plan_checks(BURSTS if cycle_s < _BURST_S else _SLOW_BURSTS)
+        in_time = max(1, int((trial.timeout_s - self.running_s) / (self._calls * cycle_s)))
+        self._plan_checks(min(in_time, BURSTS if cycle_s < _BURST_S else _SLOW_BURSTS))
         self._bursts = []
 
     def _plan_checks(self, bursts: int) -> None:

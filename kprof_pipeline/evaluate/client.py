@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from kprof_pipeline.evaluate.messages import Convene, Identify, Measure, Profile, Reply, Request, Terms
+from kprof_pipeline.analysis.traffic import size_bytes
+from kprof_pipeline.evaluate.messages import LARGE_BYTES, Convene, Identify, Measure, Profile, Reply, Request, Terms
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.schema.errors import InputError, StageError, tail
@@ -44,27 +45,24 @@ def _environment(terms: Terms) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in _UNSET}
 
 
-class Judge:
-    """A judge process, for the length of a `with` block."""
+class _Service:
+    """A judge's process."""
 
-    def __init__(self, machine: Machine, config: BenchConfig, seed: int, dataset: Path) -> None:
-        self.terms = Terms(machine=machine, config=settle(config, machine), seed=seed, dataset=str(dataset.absolute()))
-
-    def __enter__(self) -> Self:
-        self._errors = tempfile.TemporaryFile("w+", errors="replace")
+    def __init__(self, terms: Terms, environment: dict[str, str]) -> None:
+        self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115 - closed in close()
         self._process = subprocess.Popen(
             python_command("kprof_pipeline.evaluate.service"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=_environment(self.terms),
+            env=environment,
             encoding="utf-8",
             start_new_session=True,
         )
-        self._send(self.terms.model_dump_json())
-        return self
+        self.convened: Convene | None = None
+        self._send(terms.model_dump_json())
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         assert self._process.stdin and self._process.stdout
         self._process.kill()
         with contextlib.suppress(BrokenPipeError):
@@ -79,7 +77,7 @@ class Judge:
         with contextlib.suppress(BrokenPipeError):
             print(line, file=self._process.stdin, flush=True)
 
-    def _ask(self, task: Identify | Convene | Measure | Profile) -> Reply:
+    def ask(self, task: Identify | Convene | Measure | Profile) -> Reply:
         assert self._process.stdout
         self._send(Request(task=task).model_dump_json())
         if line := self._process.stdout.readline():
@@ -88,16 +86,49 @@ class Judge:
         self._errors.seek(0)
         raise StageError(f"the judge {describe_exit(code)}:\n{tail(self._errors.read(), 2000)}")
 
+
+class Judge:
+    """Checks, times and profiles solutions. Its processes last for the length of a `with` block."""
+
+    def __init__(self, machine: Machine, config: BenchConfig, seed: int, dataset: Path) -> None:
+        self.terms = Terms(machine=machine, config=settle(config, machine), seed=seed, dataset=str(dataset.absolute()))
+        self._services: dict[bool, _Service] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._services:
+            self._services.popitem()[1].close()
+
+    def _service(self, *, large: bool = False) -> _Service:
+        if large not in self._services:
+            environment = _environment(self.terms)
+            if large:
+                # glibc's thread cache holds on to the slivers beside an aligned block, so a freed tensor is too small
+                # for the next one, the heap grows, and a call that allocates pays for page faults: 200 ms instead
+                # of 10. The cache can be turned off only as a process starts, and small operators are 9% slower
+                # without it, so large workloads get processes of their own.
+                tunables = [environment.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0"]
+                environment["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
+            self._services[large] = _Service(self.terms, environment)
+        return self._services[large]
+
     def identify(self, definition: Definition, operation: str) -> Reply:
         """The constants with which the definition is that operation, None if it is not, or the reference's error."""
-        return self._ask(Identify(definition=definition, operation=operation))
+        return self._service().ask(Identify(definition=definition, operation=operation))
 
     def convene(self, definition: Definition, entrants: Sequence[Entrant], yardsticks: Sequence[str] = ()) -> None:
-        self._ask(Convene(definition=definition, entrants=list(entrants), yardsticks=list(yardsticks)))
+        self._panel = Convene(definition=definition, entrants=list(entrants), yardsticks=list(yardsticks))
 
     def measure(self, workload: Workload) -> list[Measurement]:
         """Check and time the convened solutions on one workload."""
-        return self._ask(Measure(workload=workload)).measurements
+        on_cpu = self.terms.machine.device == "cpu"
+        service = self._service(large=on_cpu and size_bytes(self._panel.definition, workload) >= LARGE_BYTES)
+        if service.convened is not self._panel:
+            service.ask(self._panel)
+            service.convened = self._panel
+        return service.ask(Measure(workload=workload)).measurements
 
     def profile(
         self, definition: Definition, entrant: Entrant, workload: Workload, calls: int, path: Path
@@ -105,6 +136,6 @@ class Judge:
         task = Profile(
             definition=definition, entrant=entrant, workload=workload, calls=calls, path=str(path.absolute())
         )
-        profile = self._ask(task).profile
+        profile = self._service().ask(task).profile
         assert profile
         return profile

@@ -10,6 +10,8 @@ from kprof_pipeline.schema.results import Machine, Measurement, OperatorProfile
 from kprof_pipeline.schema.solution import Entrant
 
 REFERENCE = "reference"
+LARGE_BYTES = 8 << 20
+"""A workload with this much input and output gets few calls, and is handled apart."""
 
 
 class Terms(BaseModel):

@@ -43,6 +43,7 @@ class _Member:
     failure: Failure | None = None
     spent_s: float = 0.0
     attempt: Attempt = field(init=False)
+    current: Worker = field(init=False)
 
     def dismiss(self) -> None:
         while self.workers:
@@ -146,22 +147,24 @@ class Panel:
             for member in SECRET.sample(members, len(members)):
                 if not member.failure:
                     with self._turn(member):
-                        member.attempt.time_burst(member.workers[number])
+                        member.attempt.time_burst(member.current)
         for member in members:
             if not member.failure:
                 with self._turn(member):
                     member.attempt.finish_turn()
-                    self._release(member, member.workers[number])
+                    self._release(member, member.current)
 
     def _worker(self, member: _Member, number: int) -> Worker:
-        if number == len(member.workers):
+        if is_new := number == len(member.workers):
             member.workers.append(self._court.start_runner(self._definition))
-            try:
-                member.workers[number].ask("load", may_build=True, solution=member.solution.model_dump(mode="json"))
-            except Failure as failure:
-                member.barred = failure
-                raise
-        return member.workers[number]
+        member.current = member.workers[number]
+        try:
+            if is_new:
+                member.current.ask("load", may_build=True, solution=member.solution.model_dump(mode="json"))
+        except Failure as failure:
+            member.barred = failure
+            raise
+        return member.current
 
     def _release(self, member: _Member, worker: Worker) -> None:
         worker.wake()
@@ -181,10 +184,8 @@ class Panel:
         try:
             yield
         except Failure as failure:
-            # The process at fault is the newest one, unless an older one has just ended.
-            workers = list(member.workers)
             member.dismiss()
-            failure.log = max((worker.printed for worker in workers), key=len, default="")
+            failure.log = member.current.printed
             if member is self._reference:
                 raise ReferenceFailedError(failure) from None
             member.failure = failure
@@ -217,7 +218,7 @@ class Panel:
             result.status, result.reason, result.log = failure.status, failure.reason, failure.log
             result.correctness = failure.correctness
             if (
-                failure.status is Status.RUNTIME_ERROR
+                failure.status in (Status.RUNTIME_ERROR, Status.COMPILE_ERROR)
                 and self._court.on_cpu
                 and not names_cpu(spec)
                 and "cuda" in failure.reason.lower()

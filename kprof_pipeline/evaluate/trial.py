@@ -12,6 +12,7 @@ from kprof_pipeline.evaluate.court import Court
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import OutOfMemory, Worker, garbled
 from kprof_pipeline.evaluate.layout import Layout, Place
+from kprof_pipeline.evaluate.messages import LARGE_BYTES
 from kprof_pipeline.evaluate.outputs import check_form
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.trace import Correctness, Status
@@ -19,8 +20,6 @@ from kprof_pipeline.timing.bench import flush
 
 MAX_CHECKS_PER_BURST = 3
 _EVIDENCE_BYTES = 64 << 20
-# From this size on, writing inputs or reading outputs takes long enough for a background thread to make use of.
-_FREEZE_BYTES = 8 << 20
 _MAX_SPAN_BYTES = 1 << 30
 
 SECRET = random.SystemRandom()
@@ -71,12 +70,12 @@ def _read_output(worker: Worker, place: Place, address: int, strides: list[int],
 class Trial:
     def __init__(self, court: Court, definition: Definition, workload: Workload, oracle: Worker) -> None:
         self._court, self._oracle = court, oracle
-        self.workload = workload
+        self.workload, self.timeout_s = workload, court.config.timeout
         self._layout = Layout(definition, workload)
         self.slots = max(1, min(MAX_CHECKS_PER_BURST, _EVIDENCE_BYTES // self._layout.size_bytes))
         self.inputs, self._block = court.lay_out_inputs(definition, workload)
         self._evidence = court.lay_out_evidence(self._layout, self.slots)
-        self.is_large = self._layout.size_bytes >= _FREEZE_BYTES
+        self.is_large = self._layout.size_bytes >= LARGE_BYTES
         self._cold = court.cache is not None
         # With new inputs, what an earlier call left in an output is wrong already. Without, it has to be wiped.
         self._always_poison = all(place.name in self.inputs.fixed for place in self._layout.inputs)
@@ -97,6 +96,8 @@ class Trial:
 
     def burst(self, worker: Worker, draws: list[int], keep: set[int], *, may_build: bool = False) -> Burst:
         """Make one call for each draw, and keep those at the given positions as evidence."""
+        # A frozen worker is stopped outside its calls. Writing large inputs, flushing the cache or reading large
+        # outputs takes long enough for a background thread to make use of.
         burst, freeze = Burst(), self.is_large or self._cold
         worker.wake()
         worker.ask("begin", may_build=may_build)

@@ -48,7 +48,7 @@ def _is_compiling(frame: FrameType | None) -> bool:
 
 @contextlib.contextmanager
 def _reporting_builds(replies: int) -> Iterator[None]:
-    """Tell the judge while a compiler is at work, which for a JIT is inside the first call. That time is not charged."""
+    """Tell the judge while a compiler is at work, as a JIT is in the first call. That time is not charged."""
     done, main = threading.Event(), threading.get_ident()
 
     def watch() -> None:

@@ -40,7 +40,7 @@ def _signature(files: CandidateSources, symbol: str) -> signatures.Signature | N
 
 def _fitting(signature: signatures.Signature, definitions: Sequence[Definition]) -> list[Definition]:
     fitting = [definition for definition in definitions if signature.writes_outputs(definition) is not None]
-    # (x, residual, weight) -> y could also be (x, weight, out). A function that returns a value takes the first reading.
+    # (x, residual, weight) could also be (x, weight, out). A function that returns a value is read the first way.
     returning = [definition for definition in fitting if not signature.writes_outputs(definition)]
     named = [d for d in fitting if list(d.inputs) == signature.parameters[: len(d.inputs)]]
     return [definition for definition in fitting if definition in returning or definition in named or not returning]

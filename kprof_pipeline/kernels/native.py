@@ -119,7 +119,7 @@ def _load_tvm_ffi(solution: Solution, machine: Machine) -> Loaded:
             f'nothing is exported as "{symbol}": add TVM_FFI_DLL_EXPORT_TYPED_FUNC({symbol}, YourFunction);'
         )
     signature = native_signature(solution.sources, symbol)
-    return Loaded(module.get_function(symbol), signature and len(signature.parameters))
+    return Loaded(module.get_function(symbol), len(signature.parameters) if signature else None)
 
 
 def _load_torch(solution: Solution, machine: Machine) -> Loaded:

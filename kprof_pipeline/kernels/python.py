@@ -34,7 +34,7 @@ def _import(sources: Sequence[SourceFile], entry_file: str) -> Any:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         loader.exec_module(module)
-    except Exception as error:  # the solution's own code
+    except Exception as error:  # noqa: BLE001 - the solution's own code
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if missing and "." not in missing:
             raise UnavailableError(f'needs the Python package "{missing}": install it with pip') from None

@@ -15,6 +15,11 @@ from kprof_pipeline.schema.results import Measurement
 from kprof_pipeline.schema.trace import Status
 
 
+def _outcome(measurement: Measurement) -> str:
+    passed = measurement.status is Status.PASSED
+    return duration(latency_ns(measurement.samples_ns) / 1e6) if passed else measurement.status
+
+
 class Progress:
     def __init__(self, log: Path) -> None:
         self._log = log
@@ -31,13 +36,9 @@ class Progress:
         self.say(f"warning: {text}")
 
     def measured(self, title: str, measurements: Sequence[Measurement]) -> None:
-        parts = [
-            f"{each.solution} {duration(latency_ns(each.samples_ns) / 1e6) if each.status is Status.PASSED else each.status}"
-            for each in measurements
-            if each.status.judges_solution
-        ]
+        judged = [f"{each.solution} {_outcome(each)}" for each in measurements if each.status.judges_solution]
         others = Counter(each.status for each in measurements if not each.status.judges_solution)
-        self.say(f"  {title}: {', '.join([*parts, *(f'{count} {status}' for status, count in others.items())])}")
+        self.say(f"  {title}: {', '.join([*judged, *(f'{count} {status}' for status, count in others.items())])}")
         for each in measurements:
             if each.reason:
                 self.record(f"    {each.solution}: {each.reason}")

@@ -62,12 +62,12 @@ def _answer(standings: Sequence[Standing], results: Sequence[Result], baseline: 
         judged = any(result.status.judges_solution for result in results)
         return "No solution passed on every workload." if judged else "Nothing could be measured."
     if best.speedup is None or best.solution == baseline:
-        return f"{best.solution} takes the least time."
+        return f"{best.solution} is the fastest."
     verdicts = Counter(result.verdict for result in results if result.solution == best.solution and result.verdict)
     tally = ", ".join(f"{verdict} on {count:,}" for verdict, count in verdicts.most_common())
     speed = f"{figure(best.speedup)} times the speed of {'the ' if baseline == 'reference' else ''}{baseline}"
     if verdicts["faster"] and best.speedup > 1:
-        return f"{best.solution} takes the least time: {speed} (by workload: {tally})."
+        return f"{best.solution} is the fastest: {speed} (by workload: {tally})."
     return f"No solution is shown to be faster overall. The best, {best.solution}, has {speed} (by workload: {tally})."
 
 

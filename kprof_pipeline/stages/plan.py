@@ -115,7 +115,8 @@ def _expected(plan: Plan) -> TraceSet:
         return plan.source
     if Stage.TRACE in plan.reused:
         return selected(load_trace_set(plan.reused[Stage.TRACE].traced), plan.config)
-    assert isinstance(trace := plan.config.trace, DecoderTrace)
+    trace = plan.config.trace
+    assert isinstance(trace, DecoderTrace)
     definition = rmsnorm.definition(trace.hidden_size, DType(trace.dtype), trace.eps)
     return selected(TraceSet(Path(), {definition.name: definition}), plan.config)
 

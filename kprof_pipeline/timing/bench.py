@@ -81,7 +81,9 @@ def _device(device_idx: int | torch.device | None) -> torch.device:
     if isinstance(device_idx, torch.device):
         return device_idx
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    return torch.device(accelerator.type, device_idx) if accelerator else torch.device("cpu")
+    if accelerator is None:
+        return torch.device("cpu")
+    return accelerator if device_idx is None else torch.device(accelerator.type, device_idx)
 
 
 def bench_with_cuda_events(

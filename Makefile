@@ -1,0 +1,41 @@
+PYTHON ?= python3
+EXPERIMENT ?= rmsnorm
+# Pins torch. To use another release, or a CUDA build of your own choice: make CONSTRAINTS=
+CONSTRAINTS ?= constraints.txt
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
+
+.PHONY: run test test-gpu lint bench
+
+run: .venv/installed
+	$(BIN)/python -m kprof_pipeline "+experiment=$(EXPERIMENT)" $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+test-gpu: .venv/installed-dev
+	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/rmsnorm.py
+	$(BIN)/python benchmarks/judge.py
+
+.venv/installed: pyproject.toml $(CONSTRAINTS)
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' \
+		|| { echo "Python 3.11, 3.12 or 3.13 is needed. Name one: make PYTHON=python3.12"; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+# flashinfer-bench is there to show that it opens our trace sets. Its own dependencies need a GPU.
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev]'
+	$(PIP) --no-deps flashinfer-bench==0.1.2
+	touch $@
