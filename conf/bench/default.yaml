@@ -4,7 +4,7 @@ threads: null
 baseline: reference
 timeout: 60.0
 build_timeout: 900.0
-budget: 2.0
+budget: 3.0
 min_processes: 5
 max_processes: 20
 margin: 0.03

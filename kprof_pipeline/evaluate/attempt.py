@@ -14,8 +14,10 @@ BURSTS = 8
 """Timed bursts in each process. Those of the solutions and the reference are interleaved."""
 _SLOW_BURSTS = 4
 """The same, where one call takes longer than a burst should."""
-_MAX_BURST_CALLS = 14
 _BURST_S = 0.02
+_USUAL_BURST_CALLS = 14
+_TINY_BURST_S, _TINY_BURST_CALLS = 0.003, 64
+"""A kernel of a few microseconds gets longer bursts: branch predictors take dozens of calls to learn it."""
 _CHECKING_S = 0.1
 """Time to spend on checking one process's calls, beyond the one call that is always checked."""
 _CHECKED_SHARE = 0.2
@@ -28,7 +30,8 @@ def _secret_draws(count: int) -> list[int]:
 
 
 def _calls_in_burst(cycle_s: float) -> int:
-    return min(_MAX_BURST_CALLS, math.ceil(_BURST_S / cycle_s))
+    usual = min(_USUAL_BURST_CALLS, math.ceil(_BURST_S / cycle_s))
+    return max(usual, min(_TINY_BURST_CALLS, int(_TINY_BURST_S / cycle_s)))
 
 
 class Attempt:

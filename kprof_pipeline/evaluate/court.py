@@ -56,10 +56,12 @@ class Court:
         timeout_s = max(3 * self.config.timeout, _LEAST_ORACLE_TIMEOUT_S)
         return self._start(definition, self._evidence, timeout_s, role="oracle", terms=self.terms.model_dump())
 
-    def lay_out_inputs(self, definition: Definition, workload: Workload) -> tuple[Inputs, torch.Tensor]:
-        """The maker of the workload's inputs, and the block, shared with runners, into which it writes."""
-        block = _resize(self._inputs, Layout(definition, workload).input_bytes)
-        return Inputs(definition, workload, self.terms.seed, Path(self.terms.dataset), block), block
+    def inputs(self, definition: Definition, workload: Workload, block: torch.Tensor) -> Inputs:
+        return Inputs(definition, workload, self.terms.seed, Path(self.terms.dataset), block)
+
+    def lay_out_inputs(self, layout: Layout) -> torch.Tensor:
+        """Room, shared with the runners, for one call's inputs."""
+        return _resize(self._inputs, layout.input_bytes)
 
     def lay_out_evidence(self, layout: Layout, slots: int) -> torch.Tensor:
         """Room, shared with the oracle, for the inputs and outputs of that many calls."""
@@ -84,7 +86,9 @@ class Court:
         result = OperatorProfile(
             definition=task.definition.name, solution=task.entrant.label, workload=task.workload.uuid
         )
-        inputs, _ = self.lay_out_inputs(task.definition, task.workload)
+        inputs = self.inputs(
+            task.definition, task.workload, self.lay_out_inputs(Layout(task.definition, task.workload))
+        )
         inputs.fill(AS_RECORDED)
         self.preload_compiler()  # torch.profiler imports it
         runner = self.start_runner(task.definition)

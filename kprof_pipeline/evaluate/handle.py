@@ -73,17 +73,21 @@ class Worker:
     def printed(self) -> str:
         return tail(self._printed.decode(errors="replace"))
 
-    def ask(self, action: str, *, may_build: bool = False, **arguments: Any) -> Any:
+    def _request(self, action: str, may_build: bool, arguments: dict[str, Any]) -> bytes:
         self._send(json.dumps({"action": action, "may_build": may_build, "arguments": arguments}).encode() + b"\n")
-        return self._decode(self._receive(may_build=may_build))
+        return self._receive(may_build=may_build)
 
-    def call(self) -> tuple[Any, int]:
-        """Have it make one call. Returns its reply, and the nanoseconds that it took by the judge's clock."""
+    def ask(self, action: str, *, may_build: bool = False, **arguments: Any) -> Any:
+        return decode(self._request(action, may_build, arguments))
+
+    def call(self, *, may_build: bool) -> tuple[bytes, int]:
+        """Have it make one call. Returns its reply, and the nanoseconds by the judge's clock unless it may build."""
+        if may_build:
+            return self._request("call", True, {}), 0
         start = perf_counter_ns()
         self._send(CALL)
         line = self._receive(may_build=False)
-        elapsed = perf_counter_ns() - start
-        return self._decode(line), elapsed
+        return line, perf_counter_ns() - start
 
     def read_memory(self, address: int, into: memoryview) -> None:
         """Copy from the worker's memory. It takes no part, so it cannot tell which calls are checked, or act first."""
@@ -152,15 +156,17 @@ class Worker:
                 watched = now
                 self._watch()
 
-    def _decode(self, line: bytes) -> Any:
-        try:
-            reply = json.loads(line)
-            if "ok" in reply:
-                return reply["ok"]
-            failure = Failure.from_json(reply["failed"])
-        except (ValueError, TypeError, KeyError, RecursionError):
-            failure = garbled()
-        raise failure
+
+def decode(line: bytes) -> Any:
+    """What a reply holds. Raises the Failure that it reports."""
+    try:
+        reply = json.loads(line)
+        if "ok" in reply:
+            return reply["ok"]
+        failure = Failure.from_json(reply["failed"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        failure = garbled()
+    raise failure
 
 
 def garbled() -> Failure:

@@ -18,7 +18,7 @@ from kprof_pipeline.system.cpu import cache_sizes_bytes
 from kprof_pipeline.timing.bench import TIMERS, flush, flush_buffer
 from kprof_pipeline.timing.timer import synchronize
 
-Described = list[tuple[int, tuple[int, ...], tuple[int, ...], str]]
+Described = tuple[tuple[int, tuple[int, ...], tuple[int, ...], str], ...]
 """Each output's address, shape, strides and dtype."""
 
 # All bits set is a NaN in every float type that has one.
@@ -34,7 +34,7 @@ def release_memory(device: torch.device) -> None:
 
 
 def _describe(outputs: list[torch.Tensor]) -> Described:
-    return [(output.data_ptr(), output.shape, output.stride(), str(output.dtype)) for output in outputs]
+    return tuple((output.data_ptr(), output.shape, output.stride(), str(output.dtype)) for output in outputs)
 
 
 class Runner:
@@ -59,7 +59,10 @@ class Runner:
         named = scalars | {place.name: tensor for place, tensor in zip(layout.inputs, self._inputs, strict=True)}
         places = layout.outputs if self._kernel.writes_outputs else []
         self._given = [torch.empty(p.shape, dtype=torch_dtype(p.dtype), device=self._device) for p in places]
-        self._bound = functools.partial(self._kernel.function, *map(named.get, self._definition.inputs), *self._given)
+        self._given_described = _describe(self._given)
+        # Views keep that memory alive even if the call gives a tensor another storage.
+        self._given, handed = [output.view(output.shape) for output in self._given], self._given
+        self._bound = functools.partial(self._kernel.function, *map(named.get, self._definition.inputs), *handed)
         self._timer = TIMERS[self._backend](self._device)
         self._cache = None
         if self._cold:
@@ -98,8 +101,9 @@ class Runner:
     def call(self) -> Described:
         self._outputs = []
         result = self._timer.time(self._bound)
-        self._outputs = as_tensors(self._given or result, self._layout.outputs, self._device)
-        return _describe(self._outputs)
+        self._outputs = self._given or as_tensors(result, self._layout.outputs, self._device)
+        # An output that was handed in is read where it was handed in, whatever the call has done to the tensor.
+        return self._given_described or _describe(self._outputs)
 
     def download(self) -> Described:
         """Bring a GPU's outputs, and its inputs as the call left them, to where the judge can read them."""

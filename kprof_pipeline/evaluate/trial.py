@@ -1,7 +1,9 @@
 """Making calls on one workload: feeding them, reading their outputs and having them examined."""
 
+import functools
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -10,7 +12,7 @@ import torch
 
 from kprof_pipeline.evaluate.court import Court
 from kprof_pipeline.evaluate.failure import Failure
-from kprof_pipeline.evaluate.handle import OutOfMemory, Worker, garbled
+from kprof_pipeline.evaluate.handle import OutOfMemory, Worker, decode, garbled
 from kprof_pipeline.evaluate.layout import Layout, Place
 from kprof_pipeline.evaluate.messages import LARGE_BYTES
 from kprof_pipeline.evaluate.outputs import check_form
@@ -20,6 +22,7 @@ from kprof_pipeline.timing.bench import flush
 
 MAX_CHECKS_PER_BURST = 3
 _EVIDENCE_BYTES = 64 << 20
+_PREMADE_BYTES = 128 << 10
 _MAX_SPAN_BYTES = 1 << 30
 
 SECRET = random.SystemRandom()
@@ -73,7 +76,11 @@ class Trial:
         self.workload, self.timeout_s = workload, court.config.timeout
         self._layout = Layout(definition, workload)
         self.slots = max(1, min(MAX_CHECKS_PER_BURST, _EVIDENCE_BYTES // self._layout.size_bytes))
-        self.inputs, self._block = court.lay_out_inputs(definition, workload)
+        self._block = court.lay_out_inputs(self._layout)
+        # Whatever runs between two calls pushes the kernel's code out of the caches, which adds microseconds to its
+        # time. So a burst's small inputs are made beforehand, in memory that only the judge has.
+        self._draft = torch.zeros_like(self._block) if len(self._block) <= _PREMADE_BYTES else self._block
+        self.inputs = court.inputs(definition, workload, self._draft)
         self._evidence = court.lay_out_evidence(self._layout, self.slots)
         self.is_large = self._layout.size_bytes >= LARGE_BYTES
         self._cold = court.cache is not None
@@ -94,38 +101,50 @@ class Trial:
         finally:
             self._oracle.park()
 
+    def _feeders(self, draws: list[int]) -> list[Callable[[], None]]:
+        """For each draw, what writes its inputs where the worker reads them."""
+        if self._draft is self._block:
+            return [functools.partial(self.inputs.fill, draw) for draw in draws]
+        shared, feeders = self._block.numpy().data, list[Callable[[], None]]()
+        for draw in draws:
+            self.inputs.fill(draw)
+            feeders.append(functools.partial(shared.__setitem__, slice(None), self._draft.numpy().tobytes()))
+        return feeders
+
     def burst(self, worker: Worker, draws: list[int], keep: set[int], *, may_build: bool = False) -> Burst:
         """Make one call for each draw, and keep those at the given positions as evidence."""
         # A frozen worker is stopped outside its calls. Writing large inputs, flushing the cache or reading large
         # outputs takes long enough for a background thread to make use of.
-        burst, freeze = Burst(), self.is_large or self._cold
+        burst, freeze, on_gpu = Burst(), self.is_large or self._cold, not self._court.on_cpu
+        feeders, inspected = self._feeders(draws), b""
         worker.wake()
         worker.ask("begin", may_build=may_build)
-        for position, draw in enumerate(draws):
+        for position, feed in enumerate(feeders):
             start = perf_counter()
             poison = position == 0 or self._always_poison
             if poison or self._cold:
                 worker.ask("prepare", poison=poison)
             if freeze:
                 worker.park()
-            self.inputs.fill(draw)
+            feed()
             if self._court.cache is not None:
                 flush(self._court.cache)
             if freeze:
                 worker.wake()
-            if not self._court.on_cpu:
+            if on_gpu:
                 worker.ask("upload")
-            outputs, observed_ns = (worker.ask("call", may_build=True), 0) if may_build else worker.call()
-            if not self._court.on_cpu:
-                outputs = worker.ask("download")
-            if freeze:
-                worker.park()
-            self._inspect(worker, outputs, self._evidence[len(burst.kept)] if position in keep else None)
-            if freeze:
-                worker.wake()
-            burst.cycle_s = min(burst.cycle_s, perf_counter() - start)
+            reply, observed_ns = worker.call(may_build=may_build)
             burst.observed_ns.append(observed_ns)
-            burst.kept += [draw] * (position in keep)
+            if on_gpu or position in keep or reply != inspected:
+                inspected, outputs = reply, decode(reply)
+                outputs = worker.ask("download") if on_gpu else outputs
+                if freeze:
+                    worker.park()
+                self._inspect(worker, outputs, self._evidence[len(burst.kept)] if position in keep else None)
+                burst.kept += [draws[position]] * (position in keep)
+                if freeze:
+                    worker.wake()
+            burst.cycle_s = min(burst.cycle_s, perf_counter() - start)
         times = burst.reported_ns = worker.ask("end", may_build=may_build)
         worker.park()
         if not isinstance(times, list) or len(times) != len(draws) or not all(type(time) is int for time in times):

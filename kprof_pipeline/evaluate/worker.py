@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
+import random
 import signal
 import sys
 import threading
@@ -65,9 +67,13 @@ def _reporting_builds(replies: int) -> Iterator[None]:
         watcher.join()
 
 
-def _answer(action: Callable[[], Any]) -> bytes:
+def _encode(result: Any) -> bytes:
+    return json.dumps({"ok": result}).encode() + b"\n"
+
+
+def _answer(action: Callable[[], Any], encode: Callable[[Any], bytes] = _encode) -> bytes:
     try:
-        return json.dumps({"ok": action()}).encode() + b"\n"
+        return encode(action())
     except Failure as raised:
         failure = raised
     except (BuildError, UnavailableError) as error:
@@ -92,6 +98,16 @@ def _prepare_process() -> None:
     torch.set_grad_enabled(False)
 
 
+def _shuffle_heap() -> list[bytearray]:
+    """Make this process's memory layout its own.
+
+    Forked workers would all place a solution's buffers alike, and a lucky alignment would pass for a steady gain.
+    """
+    chance = random.SystemRandom()
+    blocks = [bytearray(int(2 ** chance.uniform(4, 14))) for _ in range(256)]
+    return chance.sample(blocks, len(blocks) // 2)
+
+
 def _start_threads(count: int, cores: set[int]) -> None:
     """Start the OpenMP threads and keep them on the given cores.
 
@@ -107,18 +123,21 @@ def _start_threads(count: int, cores: set[int]) -> None:
 def serve(requests: int, replies: int, memory: int) -> None:
     """`memory` is shared with the judge: a runner's inputs, or the evidence that an oracle examines."""
     _prepare_process()
+    _padding = _shuffle_heap()
     lines = os.fdopen(requests, "rb")
     setup = json.loads(lines.readline())
     home, everywhere = setup.pop("home"), os.sched_getaffinity(0)
     _start_threads(setup.pop("threads"), everywhere - set(home))
     role: Any = {"runner": Runner, "oracle": Oracle}[setup.pop("role")](memory, **setup)
+    # Calls mostly give the same reply, and the less that runs between them, the truer a short kernel's time.
+    remembered = functools.lru_cache(64)(_encode)
     for line in lines:
         # The main thread waits on the judge's core: waking on another, with cold caches, triples a short reading.
         # It works unpinned, since the threads that it starts would inherit the one core.
         if home:
             os.sched_setaffinity(0, everywhere)
         if line == CALL:
-            reply = _answer(role.call)
+            reply = _answer(role.call, remembered)
         else:
             request = json.loads(line)
             with _reporting_builds(replies) if request["may_build"] else contextlib.nullcontext():

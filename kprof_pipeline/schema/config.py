@@ -112,7 +112,7 @@ class BenchConfig(_Section):
     timeout: Seconds = 60.0
     """For one solution on one workload. Building and waiting for the device do not count."""
     build_timeout: Seconds = 900.0
-    budget: Seconds = 2.0
+    budget: Seconds = 3.0
     """Time for each solution on a workload, after which no more than min_processes are used."""
     min_processes: PositiveInt = 5
     max_processes: Annotated[PositiveInt, Field(le=100)] = 20

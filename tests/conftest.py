@@ -1,0 +1,73 @@
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import NORM, write_set
+
+from kprof_pipeline.cli.main import main
+from kprof_pipeline.evaluate.client import Judge
+from kprof_pipeline.schema.config import BenchConfig
+from kprof_pipeline.system.devices import find_machine
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KPROF_CACHE_DIR", str(tmp_path_factory.mktemp("build cache é")))
+        patch.setenv("KPROF_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        yield
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    run: Path | None
+
+    def read(self, name):
+        return json.loads((self.run / name).read_text())
+
+    @property
+    def statuses(self):
+        return {(row["solution"], row["status"]) for row in self.read("summary.json")["results"]}
+
+
+@pytest.fixture
+def kprof(tmp_path, monkeypatch, capsys):
+    """Runs the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        before = set(Path.cwd().glob("runs/*"))
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr(), min(set(Path.cwd().glob("runs/*")) - before, default=None))
+
+    return run
+
+
+@pytest.fixture
+def small_set(tmp_path):
+    (tmp_path / "norm.py").write_text(NORM)
+    return write_set(tmp_path / "set")
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return find_machine("cpu")
+
+
+@pytest.fixture(scope="session")
+def blobs(tmp_path_factory):
+    return tmp_path_factory.mktemp("blobs")
+
+
+@pytest.fixture(scope="session")
+def judge(cpu, blobs):
+    with Judge(cpu, BenchConfig(min_processes=3, max_processes=3), 0, blobs) as judge:
+        yield judge
