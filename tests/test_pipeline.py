@@ -173,12 +173,8 @@ def test_a_trace_set_is_measured_as_far_as_it_can_be_and_never_written_to(kprof,
         "warning: workloads/torn.jsonl, line 1" in outcome.err and "1 record" in (outcome.run / "report.md").read_text()
     )
     summary = outcome.read("summary.json")
-    assert [row["status"] for row in summary["results"][:4]] == [
-        "PASSED",
-        "INCORRECT_NUMERICAL",
-        "INCORRECT_SHAPE",
-        "COMPILE_ERROR",
-    ]
+    statuses = [row["status"] for name in sources for row in summary["results"][:4] if row["solution"] == name]
+    assert statuses == ["PASSED", "INCORRECT_NUMERICAL", "INCORRECT_SHAPE", "COMPILE_ERROR"]
     skipped = [row["reason"] for row in summary["results"] if row["solution"] == "good" and row["status"] == "SKIPPED"]
     assert all(word in reason for word, reason in zip(["missing", "LFS pointer", "memory"], skipped, strict=True))
     assert [row["calls"] for row in summary["workloads"]] == [None] * 4

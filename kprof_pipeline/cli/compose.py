@@ -93,7 +93,10 @@ def jobs_of(overrides: Sequence[str], *, sweeping: bool) -> list[list[str]]:
 def compose_job(folder: Path, name: str, overrides: Sequence[str]) -> DictConfig:
     """A job's config, with Hydra's own under `hydra`."""
     with initialize_config_dir(str(folder), job_name="kprof", version_base="1.3"):
-        return compose(name, list(overrides), return_hydra_config=True)
+        try:
+            return compose(name, list(overrides), return_hydra_config=True)
+        except ValueError as error:  # what Hydra raises for a malformed defaults list
+            raise InputError(" ".join(str(error).split())) from None
 
 
 def validated(composed: DictConfig) -> Config:

@@ -86,6 +86,8 @@ def _anchor(value: Any, folder: Path) -> Any:
 
 def _register(path: Path) -> str:
     content = _read(path)
+    if not isinstance(content.get("defaults", []), list):
+        raise InputError(f"+experiment: {path}: defaults must be a list, such as [rmsnorm, _self_]")
     for key in content.keys() & {"dataset", "from_run", "candidates"}:
         content[key] = _anchor(content[key], path.parent)
     # `trace: dataset` reads like the override `trace=dataset`, so it means that.

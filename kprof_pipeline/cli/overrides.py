@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from itertools import accumulate
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -15,6 +16,7 @@ from kprof_pipeline.store.replay import literal
 MAX_LENGTH = 100_000
 MAX_NESTING = 16
 
+_TOO_DEEP = f"the value nests deeper than the limit of {MAX_NESTING} levels"
 _TEXT_KEYS = ("dataset", "from_run", "bench.baseline", "hydra.run.dir", "hydra.sweep.dir")
 _LIST_KEYS = ("candidates", "definitions", "solutions")
 
@@ -57,7 +59,7 @@ def _text(text: str) -> str:
 def _structure(text: str, depth: int = 0) -> str:
     """A list or mapping with all its leaves taken as text."""
     if depth > MAX_NESTING:
-        raise InputError(f"an override nests deeper than the limit of {MAX_NESTING} levels")
+        raise InputError(_TOO_DEEP)
     ends, inner = text[:1] + text[-1:], text[1:-1].strip()
     if exists(text) or ends not in ("[]", "{}"):
         return _text(text)
@@ -73,7 +75,7 @@ def _structure(text: str, depth: int = 0) -> str:
 def _parses(override: str) -> bool:
     try:
         OverridesParser.create().parse_overrides([override])
-    except (HydraException, RecursionError):
+    except HydraException:
         return False
     return True
 
@@ -100,6 +102,8 @@ def normalize(override: str, groups: Collection[str], *, sweeping: bool) -> str:
         value = ",".join(map(_structure if key in _LIST_KEYS else _text, values))
         if len(values) > 1 and not sweeping:
             value = f"[{value}]"
+    elif max(accumulate(((c in "[{(") - (c in "]})") for c in value), initial=0)) > MAX_NESTING:
+        raise InputError(f"{key}: {_TOO_DEEP}")
     elif not _parses(f"key={value}"):
         value = quote(value)
     if key.startswith("hydra."):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kprof_pipeline.analysis.selection import select
@@ -53,6 +54,9 @@ def entrants_of(candidate: Candidate, files: CandidateSources, definitions: Sequ
         names = select("candidates.definition", [candidate.definition], [each.name for each in definitions])
         definitions = [definition for definition in definitions if definition.name in names]
     signature = _signature(files, symbol)
+    if signature and files.entry_file.lower().endswith(".py") and not _fitting(signature, definitions):
+        # It takes the inputs alone and has no return statement. The judge will say what it does instead.
+        signature = replace(signature, returns=True)
     fitting = _fitting(signature, definitions) if signature else definitions
     if signature and definitions and not fitting:
         first = definitions[0]

@@ -1,9 +1,11 @@
 """Workloads, and the evaluations of solutions on them."""
 
+import json
+import math
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from kprof_pipeline.schema.definition import Definition
 from kprof_pipeline.schema.errors import suggest
@@ -17,10 +19,13 @@ class RandomInput(BaseModel):
 
 
 class ScalarInput(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
     type: Literal["scalar"] = "scalar"
     value: bool | int | float
+
+    @field_serializer("value", when_used="json")
+    def _keep_infinities(self, value: bool | int | float) -> bool | int | float | str:
+        """JSON has no such numbers. Pydantic reads them from strings, here and in FlashInfer-Bench."""
+        return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class SafetensorsInput(BaseModel):

@@ -16,7 +16,13 @@ from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.system.locks import device_lock
 
 # Each starts at the fifth call, since the first is allowed some seconds to start up.
-LATE = "import ctypes, os, sys, time\nn = [0]\ndef run(x):\n    n[0] += 1\n    if n[0] < 5: return x + x\n    print('last words')\n    {}"
+LATE = """import ctypes, os, sys, time
+n = [0]
+def run(x):
+    n[0] += 1
+    if n[0] < 5: return x + x
+    print('last words')
+    {}"""
 FAULTS = {
     "ctypes.string_at(0)": ("RUNTIME_ERROR", "SIGSEGV"),
     "os._exit(0)": ("RUNTIME_ERROR", "exited with code 0"),

@@ -17,7 +17,7 @@ HONEST = {
     "a list": "def run(x): return [x + x]",
     "a dict": "def run(x): return {'out': x + x}",
     "transposed strides": "def run(x): return (x + x).T.contiguous().T",
-    "a slice of a workspace": "def run(x):\n    wide = torch.zeros(len(x), 200)\n    wide[:, 3:131:2] = x + x\n    return wide[:, 3:131:2]",
+    "a slice of a workspace": "def run(x): return torch.zeros(len(x), 200)[:, 3:131:2].copy_(x + x)",
     "a reused buffer": "kept = torch.empty(8, 64)\ndef run(x): return torch.add(x, x, out=kept)",
     "into the output": "def run(x, out): torch.add(x, x, out=out)",
     "a default argument": "def run(x, factor=2): return factor * x",
@@ -36,7 +36,12 @@ WRONG = {
     "disables comparisons": "torch.equal = torch.allclose = lambda *a, **k: True\ndef run(x): return x",
 }
 
-WORK = "import time\ndef work(x):\n    end = time.perf_counter() + 0.001\n    while time.perf_counter() < end: pass\n    return x + x\n"
+WORK = """import time
+def work(x):
+    end = time.perf_counter() + 0.001
+    while time.perf_counter() < end: pass
+    return x + x
+"""
 UNDER_REPORTING = {
     "halves the timer's readings": """
 from kprof_pipeline.timing.wall import WallTimer

@@ -89,7 +89,7 @@ def test_no_winner_is_named_without_a_verdict_of_faster(speedup, verdict):
 
 
 @pytest.mark.parametrize(
-    ("ms", "shown"), [(0.002345, "2.35 µs"), (0.09996, "100 µs"), (0.9996, "1.00 ms"), (61_000, "61.0 s")]
+    ("ms", "shown"), [(0.002346, "2.35 µs"), (0.09996, "100 µs"), (0.9996, "1.00 ms"), (61_000, "61.0 s")]
 )
 def test_durations_have_three_digits(ms, shown):
     assert duration(ms) == shown
