@@ -116,16 +116,18 @@ class Runner:
         """Write a Chrome trace. Returns each operator's name, count and self time for one call."""
         activities = [ProfilerActivity.CPU] + ([] if self._on_cpu else [ProfilerActivity.CUDA])
         self._bound()
-        with profile(activities=activities, record_shapes=True) as recording:
-            for _ in range(calls):
-                # A native kernel calls no operator, and would leave the trace empty.
-                with record_function(label):
-                    self._bound()
-                    synchronize(self._device)
+        # The first recording only warms up: starting the profiler would be charged to the solution.
+        for count in (1, calls):
+            with profile(activities=activities, record_shapes=True) as recording:
+                for _ in range(count):
+                    # A native kernel calls no operator, and would leave the trace empty.
+                    with record_function(label):
+                        self._bound()
+                        synchronize(self._device)
         recording.export_chrome_trace(path)
         return [
             (
-                each.key[:200],
+                "outside PyTorch's operators" if each.key == label else each.key[:200],
                 each.count / calls,
                 (each.self_cpu_time_total if self._on_cpu else each.self_device_time_total) / calls,
             )

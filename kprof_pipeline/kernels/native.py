@@ -71,6 +71,8 @@ def tvm_ffi_command(solution: Solution, machine: Machine) -> list[str]:
     if _has_cuda(solution):
         arch = _cuda_arch(machine).replace(".", "")
         flags = [*_CUDA_FLAGS, f"-gencode=arch=compute_{arch},code=sm_{arch}", "-Xcompiler=-fPIC"]
+        # The toolkit that pip installs has lib where nvcc looks for lib64.
+        flags.append(f"-L{Path(_compiler(solution)[0]).parents[1] / 'lib'}")
     else:
         flags = [*_CXX_FLAGS, "-fPIC"]
     includes = [".", libinfo.find_include_path(), libinfo.find_dlpack_include_path(), *solution.spec.include_dirs]
@@ -86,7 +88,7 @@ def tvm_ffi_command(solution: Solution, machine: Machine) -> list[str]:
 
 def _first_error(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = (line for line in lines if re.search(r"\b(error|fatal)\b\s*:|undefined (symbol|reference)", line))
+    errors = (line for line in lines if re.search(r"\b(error|fatal)\b\s*:|undefined reference|ld: cannot", line))
     return next(errors, lines[-1] if lines else "the compiler failed and printed nothing")[:500]
 
 

@@ -56,17 +56,27 @@ class View:
     command: str
 
 
+def _leads(first: Standing, second: Standing, results: Sequence[Result]) -> bool:
+    """Whether the first's interval lies wholly above the second's on any workload."""
+    highs = {r.workload: r.speedup_ci[1] for r in results if r.solution == second.solution and r.speedup_ci}
+    own = (result for result in results if result.solution == first.solution and result.workload in highs)
+    return any(result.speedup_ci and result.speedup_ci[0] > highs[result.workload] for result in own)
+
+
 def _answer(standings: Sequence[Standing], results: Sequence[Result], baseline: str) -> str:
     best = standings[0]
     if best.rank is None:
         judged = any(result.status.judges_solution for result in results)
         return "No solution passed on every workload." if judged else "Nothing could be measured."
     if best.speedup is None or best.solution == baseline:
-        return f"{best.solution} is the fastest."
+        return f"{best.solution} ranks first."
     verdicts = Counter(result.verdict for result in results if result.solution == best.solution and result.verdict)
     tally = ", ".join(f"{verdict} on {count:,}" for verdict, count in verdicts.most_common())
     speed = f"{figure(best.speedup)} times the speed of {'the ' if baseline == 'reference' else ''}{baseline}"
     if verdicts["faster"] and best.speedup > 1:
+        if len(standings) > 1 and standings[1].rank and not _leads(best, standings[1], results):
+            close = f"{standings[1].solution} is too close to tell apart"
+            return f"{best.solution} ranks first: {speed} (by workload: {tally}). {close}."
         return f"{best.solution} is the fastest: {speed} (by workload: {tally})."
     return f"No solution is shown to be faster overall. The best, {best.solution}, has {speed} (by workload: {tally})."
 

@@ -88,6 +88,16 @@ def test_no_winner_is_named_without_a_verdict_of_faster(speedup, verdict):
     )
 
 
+@pytest.mark.parametrize(("high", "claim"), [(1.8, "k is the fastest"), (1.95, "k2 is too close to tell apart")])
+def test_a_winner_is_named_only_if_it_is_clear_of_the_next(high, claim):
+    summary = summary_with("k")
+    first = summary.results[0].model_copy(update={"speedup_ci": (1.9, 2.1)})
+    second = {"solution": "k2", "latency_ms": 2 / 1.7, "speedup": 1.7, "speedup_ci": (1.6, high)}
+    summary.results = [first, first.model_copy(update=second)]
+    summary.ranking = rank(summary.workloads, summary.results)
+    assert claim in view_of(summary).sections[0].answer
+
+
 @pytest.mark.parametrize(
     ("ms", "shown"), [(0.002346, "2.35 µs"), (0.09996, "100 µs"), (0.9996, "1.00 ms"), (61_000, "61.0 s")]
 )

@@ -9,7 +9,7 @@ MAX_BLOCK = 8192
 
 
 @triton.jit
-def normalize_row(x, weight, out, width, eps, BLOCK: tl.constexpr):  # noqa: N803
+def normalize_row(x, weight, out, width: tl.constexpr, eps, BLOCK: tl.constexpr):  # noqa: N803
     row = tl.program_id(0).to(tl.int64) * width
     lanes = tl.arange(0, BLOCK)
     squares = tl.zeros([BLOCK], dtype=tl.float32)
