@@ -43,6 +43,8 @@ def _begin(context: Context, command: str) -> Manifest:
         run.candidates.append(files)
     run.manifest.write(manifest)
     context.progress.say(f"run: {run.root}, on {plan.machine.device} ({plan.machine.hardware})")
+    for warning in plan.warnings:
+        context.progress.warn(warning)
     if plan.original:
         context.progress.say(
             f"repeating {plan.original.root}: {'what differs' if manifest.differences else 'nothing differs'}"

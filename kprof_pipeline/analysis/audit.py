@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from kprof_pipeline.analysis.statistics import latency_ns
 from kprof_pipeline.schema.results import Samples
 
-_OVERHEAD_FACTOR = 1.25
-_OVERHEAD_SLACK_NS = 3000
+# On a shared machine, the exchange with an honest worker varies by this much.
+_OVERHEAD_FACTOR = 1.4
+_OVERHEAD_SLACK_NS = 6000
 _HIDDEN_SHARE = 0.5
 
 

@@ -32,7 +32,7 @@ def plain_errors() -> Iterator[None]:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if not group:
             raise InputError(str(error).partition("\n\n")[0]) from None
-        raise InputError(f'{group}: there is no "{name}". {suggest(name, error.options or [])}') from None
+        raise InputError(f'{group}: there is no "{name}". {suggest(name, error.options or options(group))}') from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         cause = (
             f" ({str(error.__cause__).splitlines()[0]})" if isinstance(error.__cause__, OmegaConfBaseException) else ""
@@ -41,12 +41,14 @@ def plain_errors() -> Iterator[None]:
 
 
 def for_hydra(typed: Sequence[str], config_dir: Path | None, *, sweeping: bool) -> list[str]:
-    overrides = []
+    overrides, trace = [], dict(map(parts_of, typed)).get("trace")
     for override in typed:
         key, value = parts_of(override)
         if key == "experiment":
             values = [value] if exists(value) or not sweeping else split(value)
-            overrides.append("+experiment=" + ",".join(resolve_experiment(each, config_dir) for each in values))
+            overrides.append("+experiment=" + ",".join(resolve_experiment(each, config_dir, trace) for each in values))
+        elif key in GROUPS and value in ("null", ""):
+            raise InputError(f"{key}: name one of its files. {suggest(value, options(key))}")
         else:
             overrides.append(normalize(override, GROUPS, sweeping=sweeping))
     return overrides

@@ -9,7 +9,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from kprof_pipeline.cli.overrides import MAX_NESTING, is_quoted
+from kprof_pipeline.cli.overrides import MAX_NESTING, exists, is_quoted
 from kprof_pipeline.schema.errors import InputError, suggest
 from kprof_pipeline.store.files import hash_texts, is_undecoded, open_text
 from kprof_pipeline.store.replay import literal
@@ -80,14 +80,24 @@ def _anchor(value: Any, folder: Path) -> Any:
         return [_anchor(item, folder) for item in value]
     if isinstance(value, dict):
         return {key: _anchor(item, folder) if key in ("path", "include_dirs") else item for key, item in value.items()}
-    found = isinstance(value, str) and value and os.path.exists(folder / value)  # noqa: PTH110 - never raises
-    return literal(str(folder / value)) if found else value
+    if not isinstance(value, str) or not value:
+        return value
+    # A path that leads nowhere is reported from the file's folder too.
+    elsewhere = exists(value) or value.startswith("~") or "${" in value
+    return literal(str(folder / value)) if exists(str(folder / value)) or not elsewhere else value
 
 
-def _register(path: Path) -> str:
+def _register(path: Path, trace: str | None) -> str:
     content = _read(path)
     if not isinstance(content.get("defaults", []), list):
         raise InputError(f"+experiment: {path}: defaults must be a list, such as [rmsnorm, _self_]")
+    if "experiment" in content:
+        raise InputError(f"+experiment: {path}: to start from another experiment, write defaults: [NAME, _self_]")
+    if dotted := next((key for key in content if "." in str(key)), None):
+        raise InputError(f'+experiment: {path}: in a file, nest "{dotted}" with one part of the key on each level')
+    # Swapping the group on the command line leaves behind what the file set for the other source.
+    if trace in options("trace"):
+        content.pop("trace" if trace == "dataset" else "dataset", None)
     for key in content.keys() & {"dataset", "from_run", "candidates"}:
         content[key] = _anchor(content[key], path.parent)
     # `trace: dataset` reads like the override `trace=dataset`, so it means that.
@@ -100,15 +110,15 @@ def _register(path: Path) -> str:
     return name
 
 
-def resolve_experiment(value: str, config_dir: Path | None) -> str:
+def resolve_experiment(value: str, config_dir: Path | None, trace: str | None) -> str:
     """The name by which Hydra finds an experiment that is given by name or by path."""
     value = value[1:-1] if is_quoted(value) else value
     path = Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path.expanduser raises on a name like "~old"
     if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-        return _register(path)
+        return _register(path, trace)
     own = options("experiment", config_dir) if config_dir else []
     if config_dir and value in own:
-        return _register(config_dir / "experiment" / f"{value}.yaml")
+        return _register(config_dir / "experiment" / f"{value}.yaml", trace)
     if value.removesuffix(".yaml") in options("experiment"):
         return value.removesuffix(".yaml")
     if path.suffix or "/" in value:

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from kprof_pipeline.cli.compose import REPLAY, compose_job, for_hydra, jobs_of, plain_errors, store_replay, validated
 from kprof_pipeline.cli.experiments import CONF
-from kprof_pipeline.cli.overrides import quote
+from kprof_pipeline.cli.overrides import parts_of, quote
 from kprof_pipeline.pipeline import run_pipeline
 from kprof_pipeline.report.text import printable
 from kprof_pipeline.schema.errors import InputError, StageError
@@ -35,19 +35,25 @@ class Launch:
     hydra_flags: list[str] = field(default_factory=list)
     """Flags such as --cfg, with which Hydra shows something and runs nothing."""
 
+    @property
+    def typed(self) -> set[str]:
+        """The top-level keys that are overridden."""
+        return {parts_of(override)[0].partition(".")[0] for override in self.overrides}
+
 
 @dataclass
 class _SweepJob:
     """What Hydra calls for each job of a sweep, perhaps in another process."""
 
-    command: str
+    launch: Launch
     base: Path
-    original: RunDirectory | None
 
     def __call__(self, composed: DictConfig) -> None:
         folder = Path(HydraConfig.get().runtime.output_dir)
         try:
-            run_pipeline(make_plan(validated(composed), self.base, self.original), folder, self.command)
+            plan = make_plan(validated(composed), self.base, self.launch.original, self.launch.typed)
+            check_destination(plan, folder, "hydra.sweep.subdir")
+            run_pipeline(plan, folder, self.launch.command)
         except (InputError, StageError, OSError) as error:
             # An exception would end the whole sweep. The job's manifest shows that it did not finish.
             print(printable(f"error: {folder}: {error}"), file=sys.stderr)
@@ -97,10 +103,16 @@ def _check(launch: Launch, overrides: list[str], base: Path) -> tuple[Plan, int,
     key = "hydra.sweep.dir" if launch.sweeping else "hydra.run.dir"
     HydraConfig.instance().set_config(first)
     folder = Path(absolute(str(OmegaConf.select(first, key)), base))
+    subdir = Path(str(dict(first.hydra.sweep.items_ex(resolve=False))["subdir"]))
+    if launch.sweeping and (subdir.is_absolute() or ".." in subdir.parts):
+        raise InputError(f"hydra.sweep.subdir: {subdir} leads out of the sweep's folder. Set hydra.sweep.dir instead.")
     for job in jobs:
         composed = compose_job(launch.config_path, launch.config_name, job) if launch.sweeping else first
-        plan = make_plan(validated(composed), base, launch.original)
-        check_destination(plan, folder, key)
+        try:
+            plan = make_plan(validated(composed), base, launch.original, launch.typed)
+            check_destination(plan, folder, key)
+        except OSError as error:
+            raise InputError(f"{str(error.filename)[:200]} cannot be used: {error.strerror}") from None
     return plan, len(jobs), key, folder
 
 
@@ -117,7 +129,7 @@ def start(launch: Launch) -> None:
         if not launch.sweeping:
             _call_hydra(launch, lambda _: run_pipeline(plan, folder, launch.command), overrides)
             return
-        _call_hydra(launch, _SweepJob(launch.command, base, launch.original), ["--multirun", *overrides])
+        _call_hydra(launch, _SweepJob(launch, base), ["--multirun", *overrides])
     if (finished := _finished(folder)) < jobs:
         raise StageError(f"{jobs - finished} of the {jobs} jobs in {folder} did not finish")
     print(printable(f"Sweep: {folder}"))

@@ -102,6 +102,8 @@ def normalize(override: str, groups: Collection[str], *, sweeping: bool) -> str:
         value = ",".join(map(_structure if key in _LIST_KEYS else _text, values))
         if len(values) > 1 and not sweeping:
             value = f"[{value}]"
+        if not _parses(f"key={value}"):
+            raise InputError(f"{key}: write [A,B] or [{{key: value}}], with quotes around a value that has a comma.")
     elif max(accumulate(((c in "[{(") - (c in "]})") for c in value), initial=0)) > MAX_NESTING:
         raise InputError(f"{key}: {_TOO_DEEP}")
     elif not _parses(f"key={value}"):

@@ -1,6 +1,7 @@
 """One solution's way through one workload: its turns, its checks and its samples."""
 
 import math
+import operator
 import statistics
 
 from kprof_pipeline.evaluate.failure import Failure
@@ -103,4 +104,4 @@ class Attempt:
         reported = [time for burst in self._bursts for time in burst.reported_ns[self._dropped :]]
         observed = [time for burst in self._bursts for time in burst.observed_ns[self._dropped :]]
         self.samples.append(reported)
-        self.unexplained_ns.append(statistics.median(observed) - statistics.median(reported))
+        self.unexplained_ns.append(statistics.median(map(operator.sub, observed, reported)))

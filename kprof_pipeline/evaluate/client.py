@@ -37,6 +37,8 @@ def _environment(terms: Terms) -> dict[str, str]:
     )
     if terms.machine.device == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = ""
+    # tvm_ffi may ask whether there is a GPU as it is imported. Asked the usual way, no worker could be forked after.
+    environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     compiler = re.search(r"\) (\d+)\.\d+\.\d+", terms.machine.versions.get("c++", ""))
     if compiler and int(compiler[1]) >= 12:
         # torch.compile would try out each instruction set in every worker, importing torch in a new process for each.

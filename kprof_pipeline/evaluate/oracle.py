@@ -13,7 +13,7 @@ from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
 from kprof_pipeline.evaluate.layout import Layout, map_block
 from kprof_pipeline.evaluate.messages import Terms
-from kprof_pipeline.evaluate.outputs import as_tensors, check_form
+from kprof_pipeline.evaluate.outputs import as_outputs, as_tensor, check_form
 from kprof_pipeline.evaluate.runner import release_memory
 from kprof_pipeline.kernels.loading import load_kernel
 from kprof_pipeline.kernels.targets import reference_solution
@@ -79,7 +79,8 @@ class Oracle:
     def _expect(self) -> tuple[list[torch.Tensor], dict[str, Any]]:
         """The reference's outputs, and its inputs as it left them."""
         arguments = self._arguments()
-        outputs = as_tensors(self._reference(*arguments.values()), self._layout.outputs, self._device)
+        returned = as_outputs(self._reference(*arguments.values()), self._layout.outputs, self._device)
+        outputs = list(map(as_tensor, returned, self._layout.outputs))
         for place, output in zip(self._layout.outputs, outputs, strict=True):
             check_form(place, output.shape, str(output.dtype))
         return [output.cpu().contiguous() for output in outputs], arguments

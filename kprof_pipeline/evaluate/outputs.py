@@ -1,4 +1,4 @@
-"""From what a function returns to a list of tensors, and what is asked of their form."""
+"""From what a function returns to its outputs, and what is asked of their form."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +9,10 @@ from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.layout import Place, torch_dtype
 from kprof_pipeline.schema.trace import Status
 
+Number = bool | int | float
 
-def as_tensors(result: Any, places: Sequence[Place], device: torch.device) -> list[torch.Tensor]:
+
+def as_outputs(result: Any, places: Sequence[Place], device: torch.device) -> list[torch.Tensor | Number]:
     """Accepts a tensor, a number, a tuple or list of them, or a dict by output name."""
     if isinstance(result, dict):
         result = [result.get(place.name) for place in places]
@@ -19,18 +21,24 @@ def as_tensors(result: Any, places: Sequence[Place], device: torch.device) -> li
         raise Failure(
             Status.INCORRECT_SHAPE, f"it returned {len(values)} outputs, and the definition has {len(places)}"
         )
-    for index, (value, place) in enumerate(zip(values, places, strict=True)):
+    for value, place in zip(values, places, strict=True):
         if type(value) is torch.Tensor and value.layout is torch.strided:
             if value.device != device and (place.shape or not value.is_cpu):
                 raise Failure(Status.RUNTIME_ERROR, f'output "{place.name}" is on {value.device}, not on {device}')
-        elif isinstance(value, bool | int | float) and not place.shape:
-            values[index] = torch.tensor(value, dtype=torch_dtype(place.dtype), device="cpu")
-        else:
+        elif place.shape or not isinstance(value, Number):
             # A subclass can put its work off until someone looks at it.
             raise Failure(
                 Status.RUNTIME_ERROR, f'output "{place.name}" is a {type(value).__name__}, not a plain dense tensor'
             )
     return values
+
+
+def as_tensor(output: torch.Tensor | Number, place: Place) -> torch.Tensor:
+    if isinstance(output, torch.Tensor):
+        return output
+    if isinstance(output, float) and not place.dtype.is_float:
+        raise Failure(Status.INCORRECT_DTYPE, f'output "{place.name}" is a float, not {place.dtype}')
+    return torch.tensor(output, dtype=torch_dtype(place.dtype), device="cpu")
 
 
 def check_form(place: Place, shape: Sequence[int], dtype: str) -> None:

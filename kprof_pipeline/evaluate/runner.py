@@ -4,13 +4,14 @@ import ctypes
 import functools
 import gc
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from kprof_pipeline.evaluate.layout import Layout, as_bytes, map_block, torch_dtype
-from kprof_pipeline.evaluate.outputs import as_tensors
+from kprof_pipeline.evaluate.outputs import Number, as_outputs
 from kprof_pipeline.kernels.loading import load_kernel
 from kprof_pipeline.schema import Definition, Solution, Workload
 from kprof_pipeline.schema.results import Machine
@@ -18,8 +19,9 @@ from kprof_pipeline.system.cpu import cache_sizes_bytes
 from kprof_pipeline.timing.bench import TIMERS, flush, flush_buffer
 from kprof_pipeline.timing.timer import synchronize
 
-Described = tuple[tuple[int, tuple[int, ...], tuple[int, ...], str], ...]
-"""Each output's address, shape, strides and dtype."""
+Outputs = Sequence[torch.Tensor | Number]
+Described = list[list[Any] | int | str]
+"""Each tensor's address, shape, strides and dtype. An integer is sent as it is, and a float in hexadecimal."""
 
 # All bits set is a NaN in every float type that has one.
 _POISON = 0xFF
@@ -33,8 +35,14 @@ def release_memory(device: torch.device) -> None:
         torch.cuda.empty_cache()
 
 
-def _describe(outputs: list[torch.Tensor]) -> Described:
-    return tuple((output.data_ptr(), output.shape, output.stride(), str(output.dtype)) for output in outputs)
+def _describe(outputs: Outputs) -> Described:
+    described: Described = []
+    for each in outputs:
+        if isinstance(each, torch.Tensor):
+            described.append([each.data_ptr(), [*each.shape], [*each.stride()], str(each.dtype)])
+        else:
+            described.append(float.hex(each) if isinstance(each, float) else int(each))
+    return described
 
 
 class Runner:
@@ -44,7 +52,7 @@ class Runner:
         self._machine = Machine.model_validate(machine)
         self._device = torch.device(self._machine.device)
         self._on_cpu = self._device.type == "cpu"
-        self._outputs: list[torch.Tensor] = []
+        self._outputs: Outputs = []
 
     def load(self, solution: Any) -> None:
         if not self._on_cpu:
@@ -101,7 +109,7 @@ class Runner:
     def call(self) -> Described:
         self._outputs = []
         result = self._timer.time(self._bound)
-        self._outputs = self._given or as_tensors(result, self._layout.outputs, self._device)
+        self._outputs = self._given or as_outputs(result, self._layout.outputs, self._device)
         # An output that was handed in is read where it was handed in, whatever the call has done to the tensor.
         return self._given_described or _describe(self._outputs)
 
@@ -109,7 +117,7 @@ class Runner:
         """Bring a GPU's outputs, and its inputs as the call left them, to where the judge can read them."""
         for tensor, shared in zip(self._inputs, self._shared, strict=True):
             shared.copy_(tensor)
-        self._outputs = [output.cpu() for output in self._outputs]
+        self._outputs = [each.cpu() if isinstance(each, torch.Tensor) else each for each in self._outputs]
         return _describe(self._outputs)
 
     def profile(self, calls: int, label: str, path: str) -> list[tuple[str, float, float]]:

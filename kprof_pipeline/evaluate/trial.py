@@ -15,7 +15,7 @@ from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import OutOfMemory, Worker, decode, garbled
 from kprof_pipeline.evaluate.layout import Layout, Place
 from kprof_pipeline.evaluate.messages import LARGE_BYTES
-from kprof_pipeline.evaluate.outputs import check_form
+from kprof_pipeline.evaluate.outputs import as_tensor, check_form
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.trace import Correctness, Status
 from kprof_pipeline.timing.bench import flush
@@ -155,11 +155,17 @@ class Trial:
 
     def _inspect(self, worker: Worker, outputs: Any, slot: torch.Tensor | None) -> None:
         try:
-            for place, (address, shape, strides, dtype) in zip(self._layout.outputs, outputs, strict=True):
+            for place, output in zip(self._layout.outputs, outputs, strict=True):
+                if isinstance(output, int | str) and not place.shape:
+                    value = as_tensor(float.fromhex(output) if isinstance(output, str) else output, place)
+                    if slot is not None:
+                        place.tensor_in(slot).copy_(value)
+                    continue
+                address, shape, strides, dtype = output
                 check_form(place, shape, dtype)
                 if slot is not None and place.size_bytes:
                     _read_output(worker, place, address, strides, place.bytes_in(slot))
-        except (ValueError, TypeError, AttributeError, RuntimeError):
+        except (ValueError, TypeError, AttributeError, RuntimeError, OverflowError):
             raise garbled() from None
         if slot is not None:
             slot[: len(self._block)].copy_(self._block)

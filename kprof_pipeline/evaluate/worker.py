@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import json
 import os
 import random
@@ -71,6 +70,11 @@ def _encode(result: Any) -> bytes:
     return json.dumps({"ok": result}).encode() + b"\n"
 
 
+def _encode_plain(result: Any) -> bytes:
+    """For lists of integers and plain words. json would take 10 µs more after every call."""
+    return (b'{"ok":%a}\n' % (result,)).replace(b"'", b'"')
+
+
 def _answer(action: Callable[[], Any], encode: Callable[[Any], bytes] = _encode) -> bytes:
     try:
         return encode(action())
@@ -129,15 +133,13 @@ def serve(requests: int, replies: int, memory: int) -> None:
     home, everywhere = setup.pop("home"), os.sched_getaffinity(0)
     _start_threads(setup.pop("threads"), everywhere - set(home))
     role: Any = {"runner": Runner, "oracle": Oracle}[setup.pop("role")](memory, **setup)
-    # Calls mostly give the same reply, and the less that runs between them, the truer a short kernel's time.
-    remembered = functools.lru_cache(64)(_encode)
     for line in lines:
         # The main thread waits on the judge's core: waking on another, with cold caches, triples a short reading.
         # It works unpinned, since the threads that it starts would inherit the one core.
         if home:
             os.sched_setaffinity(0, everywhere)
         if line == CALL:
-            reply = _answer(role.call, remembered)
+            reply = _answer(role.call, _encode_plain)
         else:
             request = json.loads(line)
             with _reporting_builds(replies) if request["may_build"] else contextlib.nullcontext():

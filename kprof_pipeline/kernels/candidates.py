@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kprof_pipeline.analysis.selection import select
 from kprof_pipeline.kernels import signatures
-from kprof_pipeline.kernels.sources import split_entry_point
+from kprof_pipeline.kernels.sources import ENTRY_SUFFIXES, split_entry_point
 from kprof_pipeline.schema import BuildSpec, Definition, Solution
 from kprof_pipeline.schema.config import Candidate
 from kprof_pipeline.schema.errors import InputError
@@ -18,7 +18,9 @@ _TARGETS = {Language.PYTHON: ["cpu", "cuda"], Language.CPP: ["cpu"]}
 
 
 def label_of(candidate: Candidate) -> str:
-    return candidate.name or re.sub(r"[\\\x00-\x1f\x7f]", "_", Path(candidate.path).stem)
+    path = Path(candidate.path)
+    stem = path.stem if path.suffix.lower() in ENTRY_SUFFIXES else path.name
+    return candidate.name or re.sub(r"[\\\x00-\x1f\x7f]", "_", stem)
 
 
 def _language(files: CandidateSources) -> Language:
@@ -39,17 +41,28 @@ def _signature(files: CandidateSources, symbol: str) -> signatures.Signature | N
     return signatures.python_signature(text, symbol)
 
 
+def _arity(definition: Definition) -> tuple[int, int]:
+    return len(definition.inputs), len(definition.outputs)
+
+
 def _fitting(signature: signatures.Signature, definitions: Sequence[Definition]) -> list[Definition]:
     fitting = [definition for definition in definitions if signature.writes_outputs(definition) is not None]
+    if exact := [d for d in fitting if [*d.inputs, *d.outputs] == signature.parameters]:
+        return [d for d in fitting if _arity(d) in map(_arity, exact)]
     # (x, residual, weight) could also be (x, weight, out). A function that returns a value is read the first way.
     returning = [definition for definition in fitting if not signature.writes_outputs(definition)]
-    named = [d for d in fitting if list(d.inputs) == signature.parameters[: len(d.inputs)]]
-    return [definition for definition in fitting if definition in returning or definition in named or not returning]
+    return returning or fitting
 
 
 def entrants_of(candidate: Candidate, files: CandidateSources, definitions: Sequence[Definition]) -> list[Entrant]:
     """The candidate as a solution of each definition that it fits."""
     label, symbol = label_of(candidate), split_entry_point(candidate.entry_point)[1]
+    if not symbol.isidentifier() or "::" in files.entry_file:
+        raise InputError(
+            f'candidates: "{files.entry_file}::{symbol}" is not an entry_point of the form FILE::FUNCTION.'
+        )
+    if candidate.language and candidate.language.is_native == files.entry_file.lower().endswith(".py"):
+        raise InputError(f"candidates: {files.entry_file} cannot have the language {candidate.language}. Leave it out.")
     if candidate.definition:
         names = select("candidates.definition", [candidate.definition], [each.name for each in definitions])
         definitions = [definition for definition in definitions if definition.name in names]

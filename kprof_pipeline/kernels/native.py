@@ -10,11 +10,11 @@ from tvm_ffi import libinfo
 
 from kprof_pipeline.kernels.cache import build_folder
 from kprof_pipeline.kernels.interface import BuildError, Loaded, UnavailableError
-from kprof_pipeline.kernels.signatures import HEADER_SUFFIXES, UNIT_SUFFIXES, binding_of, native_signature
+from kprof_pipeline.kernels.signatures import UNIT_SUFFIXES, binding_of, native_signature
+from kprof_pipeline.kernels.sources import hash_headers
 from kprof_pipeline.schema import Solution
 from kprof_pipeline.schema.results import Machine
 from kprof_pipeline.schema.solution import Binding, Language
-from kprof_pipeline.store.files import hash_files, walk
 from kprof_pipeline.system import compilers
 from kprof_pipeline.system.cpu import cpu_identity
 
@@ -58,8 +58,7 @@ def _libraries(solution: Solution) -> list[str]:
 
 def _terms(solution: Solution, compiler: list[str]) -> list[str]:
     """What a build depends on besides its sources and its command."""
-    folders = map(Path, solution.spec.include_dirs)
-    headers = [hash_files(d, (p for p in walk(d) if p.suffix in HEADER_SUFFIXES and p.is_file())) for d in folders]
+    headers = [hash_headers(Path(folder)) for folder in solution.spec.include_dirs]
     return [compilers.version(*compiler), compilers.version(*compilers.cxx() or compiler), cpu_identity(), *headers]
 
 

@@ -37,7 +37,10 @@ def _import(sources: Sequence[SourceFile], entry_file: str) -> Any:
     except Exception as error:  # noqa: BLE001 - the solution's own code
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if missing and "." not in missing:
-            raise UnavailableError(f'needs the Python package "{missing}": install it with pip') from None
+            raise UnavailableError(
+                f'needs the Python package "{missing}": install it with pip, or if it is your own file, '
+                "give the folder that holds both as the candidate"
+            ) from None
         traceback.print_exception(error)
         raise BuildError(f"{type(error).__name__}: {error}") from None
     return module

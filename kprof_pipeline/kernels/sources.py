@@ -9,7 +9,7 @@ from kprof_pipeline.kernels.signatures import HEADER_SUFFIXES, UNIT_SUFFIXES, im
 from kprof_pipeline.schema.config import Candidate
 from kprof_pipeline.schema.errors import InputError, suggest
 from kprof_pipeline.schema.solution import SourceFile
-from kprof_pipeline.store.files import open_text, walk
+from kprof_pipeline.store.files import hash_files, open_text, walk
 from kprof_pipeline.store.run import CandidateSources
 
 ENTRY_SUFFIXES = (".py", *UNIT_SUFFIXES)
@@ -23,6 +23,10 @@ def split_entry_point(entry_point: str | None) -> tuple[str | None, str]:
     if not separator and symbol.lower().endswith(ENTRY_SUFFIXES):
         return symbol, "run"
     return file or None, symbol
+
+
+def hash_headers(folder: Path) -> str:
+    return hash_files(folder, (path for path in walk(folder) if path.suffix in HEADER_SUFFIXES and path.is_file()))
 
 
 def _neighbours(path: Path, text: str) -> Iterator[Path]:
@@ -85,21 +89,25 @@ def gather_sources(candidate: Candidate) -> CandidateSources:
     """A folder's source files, or one file with the files beside it that it imports or includes."""
     path = Path(candidate.path)
     if path.is_dir():
-        inside = (file for file in walk(path) if file.resolve().is_relative_to(path.resolve()))
+        inside = (each for each in walk(path) if each.resolve().is_relative_to(path.resolve()))
         texts = _read_all([f for f in inside if f.suffix.lower() in ENTRY_SUFFIXES + HEADER_SUFFIXES], follow=False)
         entry, root = _entry_of_folder(path, texts, candidate.entry_point), path
     elif not path.is_file():
-        near = [file.name for file in path.parent.glob("*") if file.suffix.lower() in ENTRY_SUFFIXES]
+        near = [each.name for each in path.parent.glob("*") if each.suffix.lower() in ENTRY_SUFFIXES]
         raise InputError(
             f"candidates: {path} does not exist. {suggest(path.name, near) if near else 'Check the path.'}"
         )
     elif path.suffix.lower() not in ENTRY_SUFFIXES:
         raise InputError(f"candidates: {path} is not a kernel's source. Give a .py, .cpp or .cu file, or a folder.")
+    elif (file := split_entry_point(candidate.entry_point)[0]) and Path(file).name != path.name:
+        raise InputError(f"candidates: entry_point names {file}, but path is {path}. Give their folder as the path.")
     else:
+        if (target := path.resolve()).suffix == path.suffix:
+            path = target  # its helpers lie beside the file that a link leads to
         texts = _read_all([path], follow=True)
-        entry, root = path, Path(os.path.commonpath([file.parent for file in texts]))
+        entry, root = path, Path(os.path.commonpath([each.parent for each in texts]))
     return CandidateSources(
         path=candidate.path,
         entry_file=str(entry.relative_to(root)),
-        sources=[SourceFile(path=str(file.relative_to(root)), content=text) for file, text in texts.items()],
+        sources=[SourceFile(path=str(each.relative_to(root)), content=text) for each, text in texts.items()],
     )

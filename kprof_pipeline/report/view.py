@@ -126,14 +126,15 @@ def _calls(workload: WorkloadRow) -> str:
 
 def _remarks(results: Sequence[Result], workloads: dict[str, WorkloadRow]) -> list[Remark]:
     """One for each solution and status or note, with the first case as the example."""
-    groups: dict[tuple[bool, str, str], list[Result]] = defaultdict(list)
+    groups: dict[tuple[bool, str, str, str], list[Result]] = defaultdict(list)
     for result in results:
+        minor = not result.status.judges_solution or result.status is Status.PASSED
+        # The causes of a skip differ from their first words on.
+        cause = (result.reason or "")[:12] if minor else ""
         for kind in result.notes if result.status is Status.PASSED else [result.status]:
-            groups[not result.status.judges_solution or result.status is Status.PASSED, result.solution, kind].append(
-                result
-            )
+            groups[minor, result.solution, kind, cause].append(result)
     remarks = []
-    for (_, solution, kind), group in sorted(groups.items(), key=lambda item: item[0][0]):
+    for (_, solution, kind, _), group in sorted(groups.items(), key=lambda item: item[0][0]):
         first, where = group[0], counted(len(group), "workload")
         if first.status is Status.PASSED:
             remarks.append(Remark(f"{solution}, on {where}: {kind}"))

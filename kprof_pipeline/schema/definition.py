@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from kprof_pipeline.schema.errors import suggest
-from kprof_pipeline.schema.names import AnyCase, Name, Text
+from kprof_pipeline.schema.names import AnyCase, Name, Text, Texts
 
 
 class DType(StrEnum):
@@ -79,8 +79,8 @@ class Definition(_Open):
     reference: Text
     """Python source with a function `run`, which takes the inputs in order and returns the outputs."""
     description: str | None = None
-    tags: list[Text] = []
-    constraints: list[Text] = []
+    tags: Texts = []
+    constraints: Texts = []
     """Python expressions over the axes and inputs that hold for every valid workload."""
 
     @model_validator(mode="after")

@@ -34,6 +34,9 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH), AfterVali
 RelativePath = Annotated[str, Field(max_length=2048), AfterValidator(_check_relative_path)]
 
 
+Texts = Annotated[list[Text], BeforeValidator(lambda value: [] if value is None else value)]
+
+
 def _fold(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 

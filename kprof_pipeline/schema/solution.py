@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from kprof_pipeline.schema.errors import suggest
-from kprof_pipeline.schema.names import AnyCase, Name, RelativePath, Text
+from kprof_pipeline.schema.names import AnyCase, Name, RelativePath, Text, Texts
 
 _PATH: TypeAdapter[str] = TypeAdapter(RelativePath)
 
@@ -57,7 +57,7 @@ class BuildSpec(BaseModel):
     target_hardware: list[str] = Field(min_length=1)
     entry_point: Text
     """`FILE::FUNCTION`."""
-    dependencies: list[Text] = []
+    dependencies: Texts = []
     destination_passing_style: bool = True
     """Whether it writes into outputs that follow the inputs. Where it is left out, the signature decides."""
     binding: AnyCase[Binding] | None = None

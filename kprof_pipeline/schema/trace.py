@@ -39,6 +39,8 @@ InputSpec = Annotated[RandomInput | ScalarInput | SafetensorsInput, Field(discri
 
 
 class Workload(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     uuid: Text
     axes: dict[str, Count]
     inputs: dict[str, InputSpec]
@@ -117,6 +119,8 @@ class Evaluation(BaseModel):
 
 class Trace(BaseModel):
     """One line of a trace set: a workload, alone or with a solution's evaluation on it."""
+
+    model_config = ConfigDict(extra="allow")
 
     definition: Name
     workload: Workload

@@ -63,7 +63,9 @@ def line_up(
             )
         entrants += entrants_of(candidate, files, definitions)
     for definition in definitions if config.dataset_solutions else ():
-        entrants += [Entrant(label=own.name, solution=own) for own in found.solutions.get(definition.name, [])]
+        for own in found.solutions.get(definition.name, []):
+            label = f"{REFERENCE}__{definition.name}" if own.name == REFERENCE else own.name
+            entrants.append(Entrant(label=label, solution=own))
     for (definition_name, label), count in Counter((e.solution.definition, e.label) for e in entrants).items():
         if count > 1:
             raise InputError(

@@ -1,24 +1,22 @@
 """Everything that can be checked before a run does any work or creates any file."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kprof_pipeline.analysis.selection import select
 from kprof_pipeline.catalog import rmsnorm
 from kprof_pipeline.evaluate.client import settle
-from kprof_pipeline.kernels.sources import gather_sources
 from kprof_pipeline.schema.config import Candidate, Config, DecoderTrace, Stage
 from kprof_pipeline.schema.definition import DType
 from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.results import Machine
 from kprof_pipeline.stages.lineup import check_names, line_up
-from kprof_pipeline.store.replay import read_replay
+from kprof_pipeline.stages.reuse import candidate_sources, reused_stages, with_their_settings
 from kprof_pipeline.store.run import CandidateSources, RunDirectory
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.system.devices import find_machine
-
-_NEEDS = {Stage.DEDUP: Stage.TRACE, Stage.BENCH: Stage.DEDUP, Stage.PROFILE: Stage.BENCH}
 
 
 @dataclass
@@ -32,6 +30,7 @@ class Plan:
     source: TraceSet | None = None
     """The selected part of the input set, if that is to be read."""
     candidates: list[CandidateSources] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def runs(self, stage: Stage) -> bool:
         return stage in self.config.stages and stage not in self.reused
@@ -58,44 +57,12 @@ def selected(found: TraceSet, config: Config) -> TraceSet:
     return replace(found, definitions={name: found.definitions[name] for name in names})
 
 
-def _same_trace(config: Config, saved: Config, original: RunDirectory) -> bool:
-    if Stage.TRACE not in original.done() or (config.trace, config.dataset) != (saved.trace, saved.dataset):
-        return False
-    if saved.definitions in (None, config.definitions):
-        return True
-    return set(config.definitions or ["*"]) <= load_trace_set(original.traced).definitions.keys()
-
-
-def _reuse(config: Config, original: RunDirectory | None, saved: Config | None) -> dict[Stage, RunDirectory]:
-    # A run holds all that it took from another, so repeating it does not need that other.
-    supplier = original
-    if config.from_run and not (saved and saved.from_run == config.from_run):
-        try:
-            supplier = RunDirectory.open(Path(config.from_run))
-        except InputError as error:
-            raise InputError(f"from_run: {error}") from None
-    reused = {}
-    if original and saved and Stage.TRACE in config.stages and _same_trace(config, saved, original):
-        reused[Stage.TRACE] = original
-    for stage in list(Stage)[:-1]:
-        # What follows a stage that runs again would be out of date.
-        if not supplier or stage in config.stages or stage not in supplier.done():
-            break
-        reused[stage] = supplier
-    for stage in config.stages:
-        needed = _NEEDS.get(stage, Stage.TRACE)
-        if needed not in config.stages and needed not in reused:
-            fix = "or give a run that has it with from_run=RUN_DIR"
-            if supplier:
-                fix = f"since {supplier.root} has none that is finished and follows from the other stages"
-            raise InputError(f"stages: {stage} needs the {needed} stage. Add it to stages, {fix}.")
-    return reused
-
-
 def _read_source(config: Config) -> TraceSet | None:
     if isinstance(config.trace, DecoderTrace):
         if config.dataset:
-            raise InputError("dataset is set, but this experiment traces the built-in decoder. Add trace=dataset.")
+            raise InputError(
+                "dataset is set, but this experiment traces the built-in decoder. Add trace=dataset, or dataset=null."
+            )
         return None
     if not config.dataset:
         raise InputError("dataset is not set. Add dataset=PATH, the folder of a trace set.")
@@ -121,31 +88,35 @@ def _expected(plan: Plan) -> TraceSet:
     return selected(TraceSet(Path(), {definition.name: definition}), plan.config)
 
 
-def _gather(plan: Plan, saved: Config | None) -> list[CandidateSources]:
-    unchanged = plan.original and saved and saved.candidates == plan.config.candidates
-    held = list(plan.original.candidates.lines()) if plan.original and unchanged else []
-    for candidate in plan.config.candidates if plan.runs(Stage.BENCH) else ():
-        if missing := next((folder for folder in candidate.include_dirs if not Path(folder).is_dir()), None):
-            raise InputError(f"candidates: include_dirs has {missing}, which is not a folder. Check the path.")
-    return held or [gather_sources(candidate) for candidate in plan.config.candidates]
-
-
-def make_plan(config: Config, base: Path, original: RunDirectory | None = None) -> Plan:
-    """Raises InputError for anything wrong that can be seen without running. Relative paths start at `base`."""
-    config = _with_absolute_paths(config, base)
-    saved = read_replay(original.replay) if original else None
-    plan = Plan(config, find_machine(config.device), original, _reuse(config, original, saved))
-    if plan.runs(Stage.TRACE):
-        plan.source = _read_source(config)
-    plan.candidates = _gather(plan, saved)
-    expected = _expected(plan)
-    if plan.runs(Stage.BENCH):
+def _check_bench(plan: Plan) -> None:
+    config, expected = plan.config, _expected(plan)
+    if Stage.BENCH in plan.reused:
+        select("solutions", config.solutions, [entrant.label for entrant in plan.reused[Stage.BENCH].entrants.lines()])
+    elif plan.runs(Stage.BENCH) or config.solutions:
         settle(config.bench, plan.machine)
         select("bench.tolerances", list(config.bench.tolerances), list(expected.definitions))
+        for folder in (folder for candidate in config.candidates for folder in candidate.include_dirs):
+            if not Path(folder).is_dir():
+                raise InputError(f"candidates: include_dirs has {folder}, which is not a folder. Check the path.")
         # Whether a definition really is a shipped operation shows only when its reference is run.
         check_names(config, line_up(config, expected, plan.candidates, lambda *_: {}))
-    elif Stage.BENCH in plan.reused:
-        select("solutions", config.solutions, [entrant.label for entrant in plan.reused[Stage.BENCH].entrants.lines()])
+
+
+def make_plan(config: Config, base: Path, original: RunDirectory | None, typed: Collection[str]) -> Plan:
+    """Raises InputError for anything wrong that can be seen without running.
+
+    Relative paths start at `base`. `typed` has the top-level keys that the command line overrides.
+    """
+    asked = _with_absolute_paths(config, base)
+    reused = reused_stages(asked, original)
+    config, warnings = with_their_settings(asked, reused, typed)
+    plan = Plan(config, find_machine(config.device), original, reused, warnings=warnings)
+    if plan.runs(Stage.TRACE):
+        plan.source = _read_source(config)
+    inherited = Stage.BENCH in reused or config.candidates != asked.candidates
+    holder = reused[Stage.TRACE] if inherited else original
+    plan.candidates = candidate_sources(config, holder, fresh="candidates" in typed and not inherited)
+    _check_bench(plan)
     return plan
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kprof_pipeline.kernels.sources import gather_sources
+from kprof_pipeline.kernels.sources import gather_sources, hash_headers
 from kprof_pipeline.schema.config import Stage
 from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.trace import SafetensorsInput
@@ -32,6 +32,8 @@ def input_hashes(plan: Plan) -> dict[str, str]:
         hashes[f"candidate {files.path}"] = hash_texts(
             text for file in files.sources for text in (file.path, file.content)
         )
+    for folder in (folder for candidate in plan.config.candidates for folder in candidate.include_dirs):
+        hashes[f"include folder {folder}"] = hash_headers(Path(folder))
     if plan.source:
         hashes["dataset"] = _hash_set(plan.source)
     elif Stage.TRACE in plan.reused and (earlier := plan.reused[Stage.TRACE].manifest.read().inputs.get("dataset")):
@@ -44,7 +46,9 @@ def _changes(before: Any, after: Any, key: str = "") -> Iterator[str]:
         for name in before | after:
             yield from _changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
     elif before != after:
-        yield f"{key}: was {before}, now {after}"
+        if key == "candidates":
+            before, after = ([Path(each["path"]).name for each in side] for side in (before, after))
+        yield f"{key}: was {before}, now {after}" if before != after else f"{key}: their folders or options differ"
 
 
 def _changed_on_disk(plan: Plan, original: RunDirectory) -> Iterator[str]:
@@ -69,9 +73,11 @@ def _changed_on_disk(plan: Plan, original: RunDirectory) -> Iterator[str]:
 def differences(plan: Plan, hashes: dict[str, str]) -> list[str]:
     if not plan.original:
         return []
-    before = plan.original.manifest.read()
+    before, saved = plan.original.manifest.read(), read_replay(plan.original.replay)
+    if (saved.dataset, saved.definitions) != (plan.config.dataset, plan.config.definitions):
+        before.inputs.pop("dataset", None)  # its hash covers the selection, and that the keys differ is said anyway
     return [
-        *_changes(read_replay(plan.original.replay).model_dump(mode="json"), plan.config.model_dump(mode="json")),
+        *_changes(saved.model_dump(mode="json"), plan.config.model_dump(mode="json")),
         *_changes(before.machine.model_dump(), plan.machine.model_dump(), "machine"),
         *(f"{name} has changed" for name, digest in hashes.items() if before.inputs.get(name, digest) != digest),
         *_changed_on_disk(plan, plan.original),

@@ -48,6 +48,8 @@ def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -
         raise InputError(f"{root} is not a trace set: it has no folder named definitions.{advice}")
     reader = _Reader(TraceSet(root))
     reader.read_definitions()
+    if not reader.found.definitions and not reader.found.problems:
+        reader.found.problems.append(Problem(file="definitions", message="the folder has no .json file"))
     reader.read_workloads(check_blobs)
     reader.read_solutions()
     reader.read_evaluations()
@@ -64,7 +66,10 @@ class _Reader:
         self.found.problems.append(Problem(file=self._file, line=self._line, message=message))
 
     def _records(self, model: type[_M], folder: str, suffix: str) -> Iterator[_M]:
-        for path in walk(self.found.root / folder):
+        top = self.found.root / folder
+        if not top.is_dir() and (top.is_symlink() or top.exists()):
+            self.found.problems.append(Problem(file=folder, message="not a folder, or a link to nothing"))
+        for path in walk(top):
             self._file = os.fsencode(path.relative_to(self.found.root)).decode(errors="replace")
             if path.suffix.lower() == suffix:
                 for self._line, record in read_records(model, path, self._file):  # noqa: B020

@@ -39,6 +39,14 @@ MISTAKES = {
     "candidates=[nrom.py]": 'nrom.py does not exist. Did you mean "norm.py"?',
     "candidates=[norm.py,norm.py]": 'are named "norm"',
     "candidates=[{path:norm.py,include_dirs:[nope]}]": "include_dirs",
+    "candidates=[{path:norm.py,entry_point:norm.py::}]": "FILE::FUNCTION",
+    "candidates=[{path:norm.py,entry_point:other.py::run}]": "entry_point names other.py",
+    "candidates=[{path:norm.py,language:cpp}]": "cannot have the language cpp",
+    "candidates=[{path=norm.py}]": "candidates: write",
+    "dedup=null": "dedup: name one",
+    "stages=[trace] solutions=[zzz]": "matches nothing",
+    "trace=dataset dataset=" + "x" * 300: "cannot be used",
+    "-m seed=1,2 hydra.sweep.subdir=../x": "leads out of the sweep's folder",
     "dataset=set": "Add trace=dataset",
     "trace=dataset": "dataset is not set",
     "trace=dataset dataset=sett": "sett does not exist",
@@ -142,6 +150,8 @@ BOMB = "a: &a [1, 1]\n" + "".join(
     [
         ("seed: [1\nx: 2", "line 2: not valid YAML"),
         ("seed: 1\nseed: 2", "duplicate key seed"),
+        ("dedup.k: 2", 'nest "dedup.k"'),
+        ("experiment: rmsnorm", "defaults: [NAME"),
         ("- 1", "keys and values"),
         ("bench: {thread: 1}", '"bench.thread"'),
         ("defaults: [nope]", '"nope"'),
@@ -162,6 +172,17 @@ def test_a_sweep_gives_a_run_for_each_job_wherever_the_flag_stands(kprof, small_
     outcome = kprof("+experiment=dataset", swept, "-m", "dataset=set", NO_BENCH, f"hydra/launcher={launcher}")
     assert outcome.code == 0
     assert [len(outcome.read(f"{job}/summary.json")["workloads"]) for job in (0, 1)] == [1, 2]
+
+
+def test_an_experiment_file_survives_a_swap_of_the_trace_group(kprof, small_set, tmp_path):
+    write(tmp_path / "e.yaml", "trace: {hidden_size: 16}")
+    assert kprof("+experiment=e.yaml", "trace=dataset", "dataset=set", NO_BENCH).code == 0
+
+
+def test_jobs_that_share_a_folder_do_not_overwrite_each_other(kprof, small_set):
+    outcome = kprof("-m", "+experiment=dataset", "dataset=set", "seed=1,2", "hydra.sweep.subdir=same", NO_BENCH)
+    assert outcome.code == 1 and "hydra.sweep.subdir" in outcome.err
+    assert read_replay(outcome.run / "same" / "replay.yaml").seed == 1
 
 
 def test_a_failed_job_does_not_stop_the_sweep(kprof):

@@ -64,6 +64,30 @@ def test_workloads_are_reused_until_a_trace_key_is_overridden(kprof, traced, sma
     assert {row["definition"] for row in decoded.read("summary.json")["workloads"]} == {"rmsnorm_h16"}
 
 
+def test_a_stage_that_is_taken_over_keeps_its_settings_and_says_so(kprof, traced):
+    again = kprof(f"from_run={traced.run}", "stages=[report]", "dedup.policy=keep_none")
+    saved = read_replay(again.run / "replay.yaml")
+    assert (saved.dedup.policy, saved.trace.source, uuids(again)) == ("auto", "dataset", ["w3", "w8"])
+    assert "add dedup to stages" in again.err and "add trace" not in again.err
+
+
+def test_candidates_given_again_come_from_their_files_where_those_exist(kprof, small_set, tmp_path):
+    write(tmp_path / "gone.py", NORM)
+    write(tmp_path / "headers" / "a.h", "")
+    candidates = "candidates=[norm.py,{path:gone.py,include_dirs:[headers]}]"
+    first = kprof("+experiment=dataset", "dataset=set", candidates, NO_BENCH)
+    (tmp_path / "gone.py").unlink()
+    write(tmp_path / "norm.py", NORM + "# edited")
+    write(tmp_path / "headers" / "a.h", "// edited")
+    again, inheriting = kprof("rerun", first.run, candidates), kprof(f"from_run={first.run}", "stages=[report]")
+    held = [
+        ["# edited" in line for line in (each.run / "candidates.jsonl").read_text().splitlines()]
+        for each in (again, inheriting)
+    ]
+    assert held == [[True, False], [False, False]]
+    assert "norm.py has changed\n" in again.err and "headers has changed" in again.err
+
+
 def test_other_versions_and_hardware_are_named(kprof, traced):
     manifest = traced.read("manifest.json")
     manifest["machine"]["cpu"], manifest["machine"]["versions"]["torch"] = "Z80", "0.1"

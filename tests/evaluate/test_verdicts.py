@@ -107,6 +107,14 @@ def test_scalars_optional_inputs_and_several_outputs_work(judge):
     assert found.status == "PASSED" and "the same in every call: scale" in found.notes
 
 
+def test_a_quick_kernel_may_return_a_number(judge):
+    definition = unary("x.sum()", outputs={"total": {"shape": None, "dtype": "float32"}})
+    right, wrong = measure(
+        judge, definition, "def run(x): return x.sum().item()", entrant("def run(x): return 1e9", "no")
+    )
+    assert (right.status, right.reason, wrong.status) == ("PASSED", None, "INCORRECT_NUMERICAL")
+
+
 def test_dumped_integers_reach_the_solution_unchanged(judge, blobs):
     save_file({"order": torch.arange(64).flip(0)}, blobs / "order.safetensors")
     definition = unary(

@@ -22,7 +22,7 @@ def solutions(path, definitions=(NORM, FUSED), **long_form):
         ("def run(a, b): return a", {"k__norm": False}),
         ("def run(a, b, c): c.copy_(a)", {"k__norm": True}),
         ("def run(a, b, c): return a", {"k__fused": False}),
-        ("def run(x, weight, out): return out.copy_(x)", {"k__norm": True, "k__fused": False}),
+        ("def run(x, weight, out): return out.copy_(x)", {"k__norm": True}),
         ("def run(a, b): raise KeyError", {"k__norm": False}),
         ("def run(a, b, c, d): pass", {"k__fused": True}),
     ],

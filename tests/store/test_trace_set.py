@@ -28,7 +28,8 @@ SAVED_AS = {
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \t\n")).encode(),
     "no final newline": lambda text: text.rstrip().encode(),
     "letter case": lambda text: text.replace('"bfloat16"', '"BFloat16"').replace('"python"', '"Python"').encode(),
-    "extra keys": lambda text: text.replace('"uuid"', '"note": [1], "uuid"').encode(),
+    "extra keys": lambda text: text.replace('"random"', '"random", "note": [1]').encode(),
+    "null for a list": lambda text: text.replace('"op_type"', '"tags": null, "op_type"').encode(),
 }
 
 
@@ -153,7 +154,7 @@ def test_evaluations_with_infinite_errors_load(small_set):
 
 
 def test_a_written_set_reads_back_the_same(tmp_path):
-    line = workload_line(3, calls=7)
+    line = workload_line(3, calls=7, unknown=1)
     line["workload"]["inputs"]["limit"] = {"type": "scalar", "value": float("-inf")}
     definition = norm_definition() | {"unknown": [1]}
     definition["inputs"]["limit"] = {"shape": None, "dtype": "float32"}
@@ -163,7 +164,7 @@ def test_a_written_set_reads_back_the_same(tmp_path):
     writer.write_workloads(definition, found.workloads["norm"])
     writer.write_solution(definition, *found.solutions["norm"])
     assert contents(tmp_path / "out") == contents(tmp_path / "in")
-    assert found.problems == []
+    assert found.problems == [] and found.workloads["norm"][0].unknown == 1
     assert "destination_passing_style" not in next((tmp_path / "out" / "solutions").rglob("*.json")).read_text()
 
 
