@@ -32,13 +32,12 @@ FAULTS = {
     "os.fork() and os._exit(7); time.sleep(99)": ("RUNTIME_ERROR", "exited with code 7"),
     "time.sleep(99)": ("TIMEOUT", "bench.timeout"),
     "while True: print('last words')": ("TIMEOUT", "bench.timeout"),
-    "kept = torch.ones(150_000_000); time.sleep(99)": ("RUNTIME_ERROR", "bench.max_memory_gb"),
 }
 
 
 @pytest.fixture(scope="module")
 def strict_judge(cpu, tmp_path_factory):
-    config = BenchConfig(min_processes=1, max_processes=1, timeout=2.0, max_memory_gb=0.5)
+    config = BenchConfig(min_processes=2, max_processes=2, timeout=2.0)
     with Judge(cpu, config, 0, tmp_path_factory.mktemp("set")) as judge:
         yield judge
 
@@ -56,6 +55,13 @@ def test_a_fault_costs_one_solution(strict_judge, fault):
     assert bad.status == FAULTS[fault][0] and FAULTS[fault][1] in bad.reason
     assert "last words" in bad.log and len(bad.log) < 5000
     assert good.status == "PASSED"
+
+
+def test_runaway_memory_costs_one_solution(cpu, tmp_path):
+    greedy = LATE.format("kept = torch.ones(200_000_000); time.sleep(99)")
+    with Judge(cpu, BenchConfig(min_processes=2, max_processes=2, max_memory_gb=0.7), 0, tmp_path) as judge:
+        bad, good = measure(judge, unary(), greedy, entrant("def run(x): return x + x", "good"))
+    assert (bad.status, good.status) == ("RUNTIME_ERROR", "PASSED") and "bench.max_memory_gb" in bad.reason
 
 
 def test_a_crash_on_one_shape_leaves_the_others_measured(strict_judge):

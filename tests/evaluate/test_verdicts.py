@@ -166,7 +166,7 @@ def test_tolerances_and_threads_can_be_set_and_the_cache_can_be_cold(cpu, tmp_pa
 
 def test_all_33_labelled_kernels_get_their_verdict(kprof):
     folder = shared("verdicts")
-    limits = ["bench.timeout=2", "bench.min_processes=3", "bench.max_processes=3", "stages=[trace,dedup,bench,report]"]
+    limits = ["bench.timeout=2", "bench.max_processes=5", "stages=[trace,dedup,bench,report]"]
     rows = defaultdict(list)
     for row in kprof("+experiment=dataset", f"dataset={folder}", "device=cpu", *limits).read("summary.json")["results"]:
         rows[row["solution"]].append(row)
