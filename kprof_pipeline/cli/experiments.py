@@ -1,6 +1,5 @@
 """Finding the shipped configs, and bringing in a user's experiment file."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from kprof_pipeline.cli.overrides import MAX_NESTING, exists, is_quoted
 from kprof_pipeline.schema.errors import InputError, suggest
-from kprof_pipeline.store.files import hash_texts, is_undecoded, open_text
+from kprof_pipeline.store.files import hash_texts, is_undecoded, open_text, user_path
 from kprof_pipeline.store.replay import literal
 
 MAX_FILE_CHARS = 1 << 20
@@ -113,7 +112,7 @@ def _register(path: Path, trace: str | None) -> str:
 def resolve_experiment(value: str, config_dir: Path | None, trace: str | None) -> str:
     """The name by which Hydra finds an experiment that is given by name or by path."""
     value = value[1:-1] if is_quoted(value) else value
-    path = Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path.expanduser raises on a name like "~old"
+    path = user_path(value).absolute()
     if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
         return _register(path, trace)
     own = options("experiment", config_dir) if config_dir else []

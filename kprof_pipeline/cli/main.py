@@ -1,7 +1,6 @@
 """The command line: which command was meant, and its exit code."""
 
 import argparse
-import os
 import shlex
 import signal
 import sys
@@ -11,6 +10,7 @@ from typing import NoReturn
 
 from kprof_pipeline.report.text import printable
 from kprof_pipeline.schema.errors import InputError, StageError, suggest
+from kprof_pipeline.store.files import user_path
 
 _COMMANDS = ("rerun", "validate")
 _USAGE = """\
@@ -60,7 +60,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _folder(path: str) -> Path:
-    folder = Path(os.path.expanduser(path)).resolve()  # noqa: PTH111 - Path.expanduser raises on a name like "~old"
+    folder = user_path(path).resolve()
     if not folder.is_dir():
         raise InputError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. Check the path.")
     return folder

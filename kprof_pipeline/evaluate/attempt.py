@@ -18,7 +18,7 @@ _SLOW_BURSTS = 4
 _BURST_S = 0.02
 _USUAL_BURST_CALLS = 14
 _TINY_BURST_S, _TINY_BURST_CALLS = 0.003, 64
-"""A kernel of a few microseconds gets longer bursts: branch predictors take dozens of calls to learn it."""
+"""A kernel of a few microseconds gets longer bursts: its first calls after another process ran read slow."""
 _CHECKING_S = 0.1
 """Time to spend on checking one process's calls, beyond the one call that is always checked."""
 _CHECKED_SHARE = 0.2

@@ -24,13 +24,13 @@ def label_of(candidate: Candidate) -> str:
 
 
 def _language(files: CandidateSources) -> Language:
-    if files.entry_file.lower().endswith(".py"):
+    if files.is_python:
         return signatures.python_language(files.sources)
     return Language.CUDA if any(source.path.lower().endswith(".cu") for source in files.sources) else Language.CPP
 
 
 def _signature(files: CandidateSources, symbol: str) -> signatures.Signature | None:
-    if not files.entry_file.lower().endswith(".py"):
+    if not files.is_python:
         return signatures.native_signature(files.sources, symbol)
     text = next(source.content for source in files.sources if source.path == files.entry_file)
     if not re.search(rf"\b{re.escape(symbol)}\b|import \*", text):
@@ -61,13 +61,13 @@ def entrants_of(candidate: Candidate, files: CandidateSources, definitions: Sequ
         raise InputError(
             f'candidates: "{files.entry_file}::{symbol}" is not an entry_point of the form FILE::FUNCTION.'
         )
-    if candidate.language and candidate.language.is_native == files.entry_file.lower().endswith(".py"):
+    if candidate.language and candidate.language.is_native == files.is_python:
         raise InputError(f"candidates: {files.entry_file} cannot have the language {candidate.language}. Leave it out.")
     if candidate.definition:
         names = select("candidates.definition", [candidate.definition], [each.name for each in definitions])
         definitions = [definition for definition in definitions if definition.name in names]
     signature = _signature(files, symbol)
-    if signature and files.entry_file.lower().endswith(".py") and not _fitting(signature, definitions):
+    if signature and files.is_python and not _fitting(signature, definitions):
         # It takes the inputs alone and has no return statement. The judge will say what it does instead.
         signature = replace(signature, returns=True)
     fitting = _fitting(signature, definitions) if signature else definitions

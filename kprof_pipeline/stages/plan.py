@@ -14,6 +14,7 @@ from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.results import Machine
 from kprof_pipeline.stages.lineup import check_names, line_up
 from kprof_pipeline.stages.reuse import candidate_sources, reused_stages, with_their_settings
+from kprof_pipeline.store.files import user_path
 from kprof_pipeline.store.run import CandidateSources, RunDirectory
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.system.devices import find_machine
@@ -38,7 +39,7 @@ class Plan:
 
 def absolute(path: str, base: Path) -> str:
     """`..` is resolved as the system would, and a link that comes last keeps its own name."""
-    joined = base / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises on a file named like "~old"
+    joined = base / user_path(path)
     return str(joined.resolve() if joined.name == ".." else joined.parent.resolve() / joined.name)
 
 

@@ -7,10 +7,9 @@ from typing import Any
 from kprof_pipeline.kernels.sources import gather_sources, hash_headers
 from kprof_pipeline.schema.config import Stage
 from kprof_pipeline.schema.errors import InputError
-from kprof_pipeline.schema.trace import SafetensorsInput
 from kprof_pipeline.stages.lineup import shipped_files
 from kprof_pipeline.stages.plan import Plan, selected
-from kprof_pipeline.store.blobs import is_blob
+from kprof_pipeline.store.blobs import blob_paths, is_blob
 from kprof_pipeline.store.files import hash_files, hash_texts
 from kprof_pipeline.store.replay import read_replay
 from kprof_pipeline.store.run import RunDirectory
@@ -20,8 +19,7 @@ from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 def _hash_set(found: TraceSet) -> str:
     traces = [trace for name in found.definitions for trace in found.workloads.get(name, [])]
     solutions = [solution for name in found.definitions for solution in found.solutions.get(name, [])]
-    given = (value for trace in traces for value in trace.workload.inputs.values())
-    blobs = sorted({found.root / value.path for value in given if isinstance(value, SafetensorsInput)})
+    blobs = sorted(found.root / path for path in blob_paths(traces))
     records = [record.model_dump_json() for record in (*found.definitions.values(), *traces, *solutions)]
     return hash_texts([*records, hash_files(found.root, filter(is_blob, blobs))])
 

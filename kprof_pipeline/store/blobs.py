@@ -1,10 +1,11 @@
 """The safetensors files that hold a workload's dumped inputs."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema import Definition, Trace, Workload
 from kprof_pipeline.schema.definition import DType
 from kprof_pipeline.schema.trace import SafetensorsInput
 from kprof_pipeline.store.records import LFS_POINTER
@@ -24,6 +25,12 @@ _CODES = {
     DType.UINT8: "U8",
     DType.BOOL: "BOOL",
 }
+
+
+def blob_paths(traces: Iterable[Trace]) -> set[str]:
+    """The files that the workloads name, relative to their trace set."""
+    given = (value for trace in traces for value in trace.workload.inputs.values())
+    return {value.path for value in given if isinstance(value, SafetensorsInput)}
 
 
 def is_lfs_pointer(path: Path) -> bool:

@@ -15,6 +15,11 @@ from pydantic import BaseModel
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
+def user_path(typed: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it, with `~` expanded."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 - Path.expanduser raises on a file named like "~old"
+
+
 def open_text(path: Path) -> TextIO:
     """Open UTF-8, UTF-16 or UTF-32, with or without a BOM, with any line ending."""
     with path.open("rb") as file:

@@ -74,6 +74,10 @@ class CandidateSources(BaseModel):
     entry_file: str
     sources: list[SourceFile]
 
+    @property
+    def is_python(self) -> bool:
+        return self.entry_file.lower().endswith(".py")
+
 
 class _Format(BaseModel):
     format: int

@@ -12,7 +12,7 @@ from kprof_pipeline.schema import Definition, Solution, Trace
 from kprof_pipeline.schema.errors import InputError, suggest
 from kprof_pipeline.schema.results import Problem
 from kprof_pipeline.store.blobs import blob_fault
-from kprof_pipeline.store.files import walk
+from kprof_pipeline.store.files import user_path, walk
 from kprof_pipeline.store.records import read_records
 
 _M = TypeVar("_M", bound=BaseModel)
@@ -37,7 +37,7 @@ def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -
     With `check_blobs`, a workload whose blob cannot be used is a problem too, though it still loads.
     Raises ValueError if the path is not a trace set.
     """
-    root = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on a folder named like "~old"
+    root = user_path(path)
     if not root.is_dir():
         raise InputError(
             f"{root} {'is not a folder' if root.exists() else 'does not exist'}. Give a trace set's folder."

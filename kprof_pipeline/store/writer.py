@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kprof_pipeline.schema import Definition, Solution, Trace
-from kprof_pipeline.schema.trace import SafetensorsInput
-from kprof_pipeline.store.blobs import is_blob
+from kprof_pipeline.store.blobs import blob_paths, is_blob
 from kprof_pipeline.store.files import append_line, file_name, replacing, write_model
 
 
@@ -42,8 +41,7 @@ class TraceSetWriter:
 
     def take_blobs(self, source: Path, workloads: Sequence[Trace], *, link: bool) -> None:
         """Bring in the workloads' blobs from another set. Link only to a set whose files never change."""
-        given = (value for trace in workloads for value in trace.workload.inputs.values())
-        for path in {value.path for value in given if isinstance(value, SafetensorsInput)}:
+        for path in blob_paths(workloads):
             target = self.root / path
             if not target.exists() and is_blob(source / path):
                 target.parent.mkdir(parents=True, exist_ok=True)
