@@ -6,7 +6,7 @@ CONSTRAINTS ?= constraints.txt
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 
-.PHONY: run test test-gpu lint bench
+.PHONY: run test test-gpu test-slurm lint bench
 
 run: .venv/installed
 	$(BIN)/python -m kprof_pipeline "+experiment=$(EXPERIMENT)" $(ARGS)
@@ -16,6 +16,9 @@ test: .venv/installed-dev
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+test-slurm: .venv/installed-dev
+	$(BIN)/python -m pytest -m slurm $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -18,3 +18,11 @@ solutions: null
 shipped: []
 dataset_solutions: true
 candidates: []
+fail_on: []
+shard:
+  index: 0
+  count: 1
+end_to_end:
+  enabled: true
+  rounds: 10
+  logits_tolerance: 0.05

@@ -5,6 +5,12 @@ from typing import Any
 
 # Exports load on first use, so that importing the package costs nothing and never brings in torch.
 _EXPORTS = {
+    "apply": "kprof_pipeline.tracing.apply",
+    "enable_tracing": "kprof_pipeline.tracing",
+    "disable_tracing": "kprof_pipeline.tracing",
+    "enable_apply": "kprof_pipeline.routing",
+    "disable_apply": "kprof_pipeline.routing",
+    "instrumentation": "kprof_pipeline.profiler",
     "load_trace_set": "kprof_pipeline.store.trace_set",
 }
 __all__ = [*_EXPORTS]

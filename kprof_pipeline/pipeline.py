@@ -1,7 +1,6 @@
 """Runs the stages in order, and keeps the manifest."""
 
 import traceback
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,20 +9,12 @@ from kprof_pipeline.report.progress import Progress
 from kprof_pipeline.schema.config import Stage
 from kprof_pipeline.schema.errors import InputError, StageError
 from kprof_pipeline.schema.results import Manifest, StageState
-from kprof_pipeline.stages import bench, dedup, profile, provenance, report, trace
+from kprof_pipeline.stages import provenance
 from kprof_pipeline.stages.context import Context
 from kprof_pipeline.stages.plan import Plan
-from kprof_pipeline.store.files import write_text
+from kprof_pipeline.stages.steps import STEPS
 from kprof_pipeline.store.replay import write_replay
 from kprof_pipeline.store.run import RunDirectory
-
-STAGES: dict[Stage, Callable[[Context], None]] = {
-    Stage.TRACE: trace.run,
-    Stage.DEDUP: dedup.run,
-    Stage.BENCH: bench.run,
-    Stage.PROFILE: profile.run,
-    Stage.REPORT: report.run,
-}
 
 
 def _begin(context: Context, command: str) -> Manifest:
@@ -65,7 +56,8 @@ def _perform(stage: Stage, context: Context, manifest: Manifest) -> None:
                 context.progress.say(f"{stage}: taken from {supplier.root}")
                 context.run.take(stage, supplier)
             else:
-                STAGES[stage](context)
+                for step in STEPS[stage]:
+                    step(context)
         entry.state = "done"
     except KeyboardInterrupt:
         entry.state = "interrupted"
@@ -83,11 +75,7 @@ def run_pipeline(plan: Plan, folder: Path, command: str) -> None:
     run = RunDirectory(folder)
     context = Context(plan, run, Progress(run.log), Spans())
     manifest = _begin(context, command)
-    try:
+    with context.spans.recording(folder, detailed=plan.config.instrumentation.detailed):
         for stage in Stage:
             if manifest.stages[stage].state == "pending":
                 _perform(stage, context, manifest)
-    finally:
-        detailed = plan.config.instrumentation.detailed
-        write_text(folder / "timeline.json", context.spans.chrome_trace())
-        write_text(folder / "instrumentation.yaml", context.spans.instrumentation(folder.name, detailed=detailed))

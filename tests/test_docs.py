@@ -34,7 +34,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
 
 
 def test_every_config_key_is_documented(kprof):
-    page = (ROOT / "docs" / "config.md").read_text()
+    page = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     config = yaml.safe_load(kprof("--cfg", "job").out)
     keys = [f"{key}.{inner}" for key, value in config.items() if isinstance(value, dict) for inner in value]
     keys += [key for key, value in config.items() if not isinstance(value, dict)]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
+from kprof_pipeline.schema.names import Verdict
 from kprof_pipeline.schema.results import Samples
-from kprof_pipeline.schema.summary import Verdict
 
 CONFIDENCE = 0.95
 

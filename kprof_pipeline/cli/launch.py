@@ -32,6 +32,8 @@ class Launch:
     config_name: str = "config"
     config_dir: Path | None = None
     original: RunDirectory | None = None
+    script_args: list[str] | None = None
+    """What follows `--`."""
     hydra_flags: list[str] = field(default_factory=list)
     """Flags such as --cfg, with which Hydra shows something and runs nothing."""
 
@@ -86,6 +88,8 @@ def _prepare(launch: Launch) -> list[str]:
     if launch.original:
         launch.config_name = REPLAY
         overrides = store_replay(launch.original, overrides)
+    if launch.script_args is not None:
+        overrides.append(f"++trace.args=[{','.join(quote(literal(each)) for each in launch.script_args)}]")
     if launch.config_dir:
         overrides.append(f"hydra.searchpath=[{quote(literal(f'file://{launch.config_dir}'))}]")
     return overrides

@@ -5,14 +5,18 @@ import shlex
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
 from kprof_pipeline.report.text import printable
-from kprof_pipeline.schema.errors import InputError, StageError, suggest
+from kprof_pipeline.schema.errors import GateError, InputError, StageError, suggest
 from kprof_pipeline.store.files import user_path
 
-_COMMANDS = ("rerun", "validate")
+# Each of these is a module of this package with `main(arguments) -> int`.
+_TOOLS = ("resume", "compare", "doctor", "mcp")
+_COMMANDS = ("rerun", "validate", *_TOOLS)
 _USAGE = """\
 kprof traces a program, then checks, times and profiles kernels on the shapes that it really runs.
 
@@ -23,19 +27,23 @@ Start with:
 Commands:
   kprof +experiment=NAME|FILE.yaml [key=value ...]   a run, in a new directory under runs/; with -m, a sweep
   kprof rerun RUN_DIR [key=value ...]                repeat a run from its saved config
+  kprof resume RUN_DIR                               finish an interrupted run or sweep in place
+  kprof compare OLD_RUN NEW_RUN                      say what became faster, slower or wrong
+  kprof doctor                                       show which devices and tools are usable
+  kprof mcp                                          serve the tools for coding agents over stdio
   kprof validate TRACE_SET                           check a trace set, without executing anything
   kprof [key=value ...] --cfg job                    show every key and its value
 
 Experiments:"""
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `kprof --help`.")
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser = Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("words", nargs="*")
     for flags in (
         ["--help", "-h"],
@@ -56,7 +64,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         const="all",
         choices=["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"],
     )
-    return parser.parse_intermixed_args(arguments)
+    own = list(takewhile(lambda argument: argument != "--", arguments))
+    options = parser.parse_intermixed_args(own)
+    options.script_args = list(arguments[len(own) + 1 :]) if "--" in arguments else None
+    return options
 
 
 def _folder(path: str) -> Path:
@@ -88,6 +99,7 @@ def _launch(options: argparse.Namespace, command: str) -> None:
     else:
         launch.config_path = _folder(options.config_path) if options.config_path else launch.config_path
         launch.config_name = options.config_name or launch.config_name
+    launch.script_args = options.script_args
     launch.config_dir = _folder(options.config_dir) if options.config_dir else None
     if options.cfg or options.info or options.hydra_help:
         launch.hydra_flags = [
@@ -100,6 +112,8 @@ def _launch(options: argparse.Namespace, command: str) -> None:
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] in _TOOLS:
+        return int(import_module(f"kprof_pipeline.cli.{arguments[0]}").main(arguments[1:]))
     options = _parse(arguments)
     first = options.words[0] if options.words else "="
     if options.help or not arguments:
@@ -124,7 +138,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exits 0 when the run finished, 1 when a stage failed, and 2 on bad config or input."""
+    """Exits 0 when the run finished, 1 when a stage failed, 2 on bad config or input, and 3 when a gate trips."""
     arguments = sys.argv[1:] if arguments is None else arguments
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -134,6 +148,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, StageError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except GateError as error:
+        print(printable(f"failed: {error}"), file=sys.stderr)
+        return 3
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130

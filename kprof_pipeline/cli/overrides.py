@@ -17,8 +17,12 @@ MAX_LENGTH = 100_000
 MAX_NESTING = 16
 
 _TOO_DEEP = f"the value nests deeper than the limit of {MAX_NESTING} levels"
-_TEXT_KEYS = ("dataset", "from_run", "bench.baseline", "hydra.run.dir", "hydra.sweep.dir")
-_LIST_KEYS = ("candidates", "definitions", "solutions")
+_TEXT_KEYS = (
+    *("dataset", "from_run", "bench.baseline", "hydra.run.dir", "hydra.sweep.dir"),
+    *("trace.model", "trace.prompts_file", "trace.script", "trace.cwd", "trace.reference"),
+    *("profile.ncu.path", "profile.ncu.kernel_name", "profile.sanitizer.path"),
+)
+_LIST_KEYS = ("candidates", "definitions", "solutions", "trace.args")
 
 
 def exists(text: str) -> bool:

@@ -94,7 +94,7 @@ class Judge:
 
     def __init__(self, machine: Machine, config: BenchConfig, seed: int, dataset: Path) -> None:
         self.terms = Terms(machine=machine, config=settle(config, machine), seed=seed, dataset=str(dataset.absolute()))
-        self._services: dict[bool, _Service] = {}
+        self._services: dict[tuple[bool, str], _Service] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -103,8 +103,9 @@ class Judge:
         while self._services:
             self._services.popitem()[1].close()
 
-    def _service(self, *, large: bool = False) -> _Service:
-        if large not in self._services:
+    def _service(self, definition: Definition, *, large: bool = False) -> _Service:
+        config = self.terms.config.for_definition(definition)
+        if (key := (large, config.cache)) not in self._services:
             environment = _environment(self.terms)
             if large:
                 # glibc's thread cache holds on to the slivers beside an aligned block, so a freed tensor is too small
@@ -113,20 +114,20 @@ class Judge:
                 # without it, so large workloads get processes of their own.
                 tunables = [environment.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0"]
                 environment["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
-            self._services[large] = _Service(self.terms, environment)
-        return self._services[large]
+            self._services[key] = _Service(self.terms.model_copy(update={"config": config}), environment)
+        return self._services[key]
 
     def identify(self, definition: Definition, operation: str) -> Reply:
         """The constants with which the definition is that operation, None if it is not, or the reference's error."""
-        return self._service().ask(Identify(definition=definition, operation=operation))
+        return self._service(definition).ask(Identify(definition=definition, operation=operation))
 
     def convene(self, definition: Definition, entrants: Sequence[Entrant], yardsticks: Sequence[str] = ()) -> None:
         self._panel = Convene(definition=definition, entrants=list(entrants), yardsticks=list(yardsticks))
 
     def measure(self, workload: Workload) -> list[Measurement]:
         """Check and time the convened solutions on one workload."""
-        on_cpu = self.terms.machine.device == "cpu"
-        service = self._service(large=on_cpu and size_bytes(self._panel.definition, workload) >= LARGE_BYTES)
+        on_cpu, definition = self.terms.machine.device == "cpu", self._panel.definition
+        service = self._service(definition, large=on_cpu and size_bytes(definition, workload) >= LARGE_BYTES)
         if service.convened is not self._panel:
             service.ask(self._panel)
             service.convened = self._panel
@@ -138,6 +139,6 @@ class Judge:
         task = Profile(
             definition=definition, entrant=entrant, workload=workload, calls=calls, path=str(path.absolute())
         )
-        profile = self._service().ask(task).profile
+        profile = self._service(definition).ask(task).profile
         assert profile
         return profile

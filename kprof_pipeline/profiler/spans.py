@@ -8,10 +8,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import psutil
 import yaml
+
+from kprof_pipeline.store.files import write_text
 
 
 def _cpu_s() -> float:
@@ -49,6 +52,15 @@ class Spans:
         finally:
             self._open.pop()
             span.wall_s, span.cpu_s = time.monotonic() - span.start_s, max(0.0, _cpu_s() - cpu_s)
+
+    @contextlib.contextmanager
+    def recording(self, folder: Path, *, detailed: bool) -> Iterator[None]:
+        """Write the run's timeline.json and instrumentation.yaml at the end, whatever happens."""
+        try:
+            yield
+        finally:
+            write_text(folder / "timeline.json", self.chrome_trace())
+            write_text(folder / "instrumentation.yaml", self.instrumentation(folder.name, detailed=detailed))
 
     def chrome_trace(self) -> str:
         def events(span: Span) -> Iterator[dict[str, Any]]:

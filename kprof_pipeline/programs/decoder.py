@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kprof_pipeline.catalog import rmsnorm
-from kprof_pipeline.schema.config import DecoderTrace, Request
 from kprof_pipeline.schema.definition import DType
+from kprof_pipeline.schema.trace_config import DecoderTrace, Request
 from kprof_pipeline.system.processes import die_with_parent
 from kprof_pipeline.tracing.apply import apply, recording
 

@@ -5,7 +5,9 @@ import shlex
 from kprof_pipeline.analysis import statistics
 from kprof_pipeline.analysis.ranking import rank
 from kprof_pipeline.schema.config import BenchConfig
+from kprof_pipeline.schema.payoff import EndToEnd
 from kprof_pipeline.schema.results import Measurement, ProfileRecord
+from kprof_pipeline.schema.roofline import RooflineRecord
 from kprof_pipeline.schema.summary import Result, Summary, WorkloadRow
 from kprof_pipeline.schema.trace import Status
 from kprof_pipeline.store.run import RunDirectory
@@ -51,4 +53,9 @@ def summarize(run: RunDirectory) -> Summary:
         ranking=rank(workloads, results),
         results=results,
         profiles=profile.profiles,
+        roofline=run.roofline.find() or RooflineRecord(),
+        ncu=profile.ncu,
+        sanitizer=profile.sanitizer,
+        coverage=run.coverage.find(),
+        end_to_end=run.end_to_end.find() or EndToEnd(),
     )

@@ -1,24 +1,17 @@
-"""Every config key, declared once. `conf/` holds the values."""
+"""The config. Every key is declared once, here or in the file of its group. `conf/` holds the values."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from kprof_pipeline.schema.definition import STREAMS_WEIGHTS, Definition
 from kprof_pipeline.schema.errors import InputError, describe, suggest
 from kprof_pipeline.schema.names import AnyCase, Name, Text
+from kprof_pipeline.schema.profile_config import ProfileConfig
+from kprof_pipeline.schema.section import Names, PositiveInt, Seconds, Section, Share, UnknownKeyError, listed
 from kprof_pipeline.schema.solution import Binding, Language
-
-PositiveInt = Annotated[int, Field(gt=0, strict=True)]
-Seconds = Annotated[float, Field(gt=0, le=1e6, strict=True)]
-Share = Annotated[float, Field(gt=0, le=1, strict=True)]
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
-
-
-Names = Annotated[list[Text], BeforeValidator(_listed)]
+from kprof_pipeline.schema.trace_config import EndToEndConfig, TraceSource
 
 
 class Stage(StrEnum):
@@ -29,69 +22,22 @@ class Stage(StrEnum):
     REPORT = "report"
 
 
-class _Section(BaseModel):
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise _UnknownKeyError(str(key), list(cls.model_fields))
-        return data
-
-
-class _UnknownKeyError(ValueError):
-    def __init__(self, key: str, known: list[str]) -> None:
-        super().__init__(f"unknown key {key}")
-        self.key = key
-        self.known = known
-
-
-class Request(_Section):
-    """A batch of prompts of one length, and the tokens decoded after them."""
-
-    batch_size: PositiveInt
-    prompt_tokens: PositiveInt
-    new_tokens: Annotated[int, Field(ge=0, strict=True)]
-
-
-class DecoderTrace(_Section):
-    """The built-in Llama-style decoder, with random weights."""
-
-    source: Literal["decoder"] = "decoder"
-    hidden_size: PositiveInt = 1024
-    layers: PositiveInt = 2
-    heads: PositiveInt = 8
-    dtype: Literal["bfloat16", "float16", "float32"] = "bfloat16"
-    eps: Share = 1e-5
-    requests: list[Request] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _check_heads(self) -> Self:
-        if self.hidden_size % (2 * self.heads):
-            raise ValueError(f"hidden_size ({self.hidden_size}) must be a multiple of twice heads ({self.heads})")
-        return self
-
-
-class DatasetTrace(_Section):
-    """The trace set that the top-level key `dataset` names."""
-
-    source: Literal["dataset"] = "dataset"
-
-
 Policy = Literal[
     "auto", "keep_all", "keep_none", "keep_first", "keep_first_k", "keep_first_k_by_axes", "attention", "top_traffic"
 ]
 
 
-class DedupConfig(_Section):
+class DedupConfig(Section):
     policy: Policy = "auto"
     k: PositiveInt = 1
     """How many to keep: in all for keep_first_k, and of each kind for keep_first_k_by_axes and attention."""
     share: Share = 0.95
     """The share of the work that top_traffic covers."""
+    limit: PositiveInt | None = None
+    """The most workloads to keep of one definition. Of those that the policy chose, the heaviest stay."""
 
 
-class Tolerance(_Section):
+class Tolerance(Section):
     """An element matches if |found - expected| <= atol + rtol * |expected|. None follows the dtype."""
 
     rtol: Annotated[float, Field(ge=0)] | None = None
@@ -103,9 +49,10 @@ class Tolerance(_Section):
 Backend = Literal["auto", "wall", "event", "cupti", "cudagraph"]
 
 
-class BenchConfig(_Section):
+class BenchConfig(Section):
     backend: Backend = "auto"
-    cache: Literal["warm", "cold"] = "warm"
+    cache: Literal["warm", "cold", "weights"] = "warm"
+    """`weights` is cold for the operations that stream a model's weights or its KV cache, and warm for the others."""
     threads: Annotated[PositiveInt, Field(le=4096)] | None = None
     """CPU threads for every solution. None is one for each usable core."""
     baseline: Text = "reference"
@@ -123,6 +70,12 @@ class BenchConfig(_Section):
     tolerances: dict[str, Tolerance] = {}
     """By definition name or glob. The first that matches applies."""
 
+    def for_definition(self, definition: Definition) -> "BenchConfig":
+        """These terms with a cache that is warm or cold."""
+        if self.cache != "weights":
+            return self
+        return self.model_copy(update={"cache": "cold" if STREAMS_WEIGHTS in definition.tags else "warm"})
+
     @model_validator(mode="after")
     def _check_processes(self) -> Self:
         if self.min_processes > self.max_processes:
@@ -132,19 +85,28 @@ class BenchConfig(_Section):
         return self
 
 
-class ProfileConfig(_Section):
-    workloads: PositiveInt = 1
-    """How many of each definition's workloads get a Chrome trace, heaviest first."""
-    calls: Annotated[PositiveInt, Field(le=10_000)] = 5
-    """Calls in each Chrome trace."""
-
-
-class InstrumentationConfig(_Section):
+class InstrumentationConfig(Section):
     detailed: bool = False
     """Whether instrumentation.yaml lists the steps within each stage."""
 
 
-class Candidate(_Section):
+Gate = Literal["incorrect", "slower", "findings"]
+
+
+class Shard(Section):
+    """The part of the kept workloads that a run measures. Each workload is in exactly one of the `count` parts."""
+
+    index: Annotated[int, Field(ge=0, strict=True)] = 0
+    count: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _check_index(self) -> Self:
+        if self.index >= self.count:
+            raise ValueError(f"index ({self.index}) must be below count ({self.count}): set both")
+        return self
+
+
+class Candidate(Section):
     """A user's kernel. A bare path stands for `{path: PATH}`."""
 
     path: Text
@@ -161,14 +123,14 @@ class Candidate(_Section):
 
 
 def _long_forms(value: Any) -> Any:
-    value = _listed([] if value is None else value)
+    value = listed([] if value is None else value)
     return [{"path": item} if isinstance(item, str) else item for item in value] if isinstance(value, list) else value
 
 
-class Config(_Section):
+class Config(Section):
     model_config = ConfigDict(frozen=True)
 
-    stages: Annotated[list[Stage], BeforeValidator(_listed), Field(min_length=1)] = list(Stage)
+    stages: Annotated[list[Stage], BeforeValidator(listed), Field(min_length=1)] = list(Stage)
     from_run: Text | None = None
     """An earlier run that supplies the stages left out."""
     seed: Annotated[int, Field(ge=0, lt=1 << 63, strict=True)] = 0
@@ -183,10 +145,14 @@ class Config(_Section):
     dataset_solutions: bool = True
     """Whether the trace set's own solutions take part."""
     candidates: Annotated[list[Candidate], BeforeValidator(_long_forms)] = []
-    trace: Annotated[DecoderTrace | DatasetTrace, Field(discriminator="source")]
+    fail_on: Annotated[list[Gate], BeforeValidator(listed)] = []
+    """What makes the command exit with 3."""
+    shard: Shard = Shard()
+    trace: TraceSource
     dedup: DedupConfig = DedupConfig()
     bench: BenchConfig = BenchConfig()
     profile: ProfileConfig = ProfileConfig()
+    end_to_end: EndToEndConfig = EndToEndConfig()
     instrumentation: InstrumentationConfig = InstrumentationConfig()
 
 
@@ -202,7 +168,7 @@ def parse_config(values: object) -> Config:
                 # The second part is the union's tag, which the user never types.
                 detail["loc"] = location = location[:1] + location[2:]
             cause = detail.get("ctx", {}).get("error")
-            if isinstance(cause, _UnknownKeyError):
+            if isinstance(cause, UnknownKeyError):
                 prefix = "".join(f"{part}." for part in location)
                 advice = suggest(cause.key, cause.known)
                 if (prefix, cause.key) == ("", "experiment"):

@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validat
 from kprof_pipeline.schema.errors import suggest
 from kprof_pipeline.schema.names import AnyCase, Name, Text, Texts
 
+STREAMS_WEIGHTS = "cache:cold"
+"""The tag of an operation that reads weights or a KV cache, which a model does not find in the processor's caches."""
+
 
 class DType(StrEnum):
     FLOAT64 = "float64"

@@ -17,10 +17,16 @@ class StageError(RuntimeError):
     """A stage could not do its work."""
 
 
+class GateError(RuntimeError):
+    """The work was done, and its results trip a gate."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of the known names, or else lists them."""
     names = list(dict.fromkeys(known))
     if near := difflib.get_close_matches(name[:200], names, n=3):
+        # Beside a close match, a distant one only distracts.
+        near = difflib.get_close_matches(name[:200], near, cutoff=0.75) or near
         return "Did you mean " + " or ".join(f'"{match}"' for match in near) + "?"
     if not names:
         return "There are none."

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -29,6 +29,7 @@ def _check_relative_path(path: str) -> str:
     return str(posix)
 
 
+Verdict = Literal["faster", "slower", "same", "unsure"]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH), AfterValidator(_check_name)]
 RelativePath = Annotated[str, Field(max_length=2048), AfterValidator(_check_relative_path)]

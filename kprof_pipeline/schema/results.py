@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from kprof_pipeline.schema.config import BenchConfig, Stage
+from kprof_pipeline.schema.findings import NcuResult, SanitizerResult
 from kprof_pipeline.schema.trace import Correctness, Status
 
 RUN_FORMAT = 1
@@ -111,6 +112,8 @@ class Bandwidth(BaseModel):
 class ProfileRecord(BaseModel):
     bandwidth: list[Bandwidth] = []
     profiles: list[OperatorProfile] = []
+    ncu: list[NcuResult] = []
+    sanitizer: list[SanitizerResult] = []
 
 
 class StageState(BaseModel):

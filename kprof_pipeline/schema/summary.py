@@ -1,9 +1,10 @@
 """summary.json: everything that a report shows."""
 
-from typing import Literal
-
 from pydantic import BaseModel
 
+from kprof_pipeline.schema.findings import NcuResult, SanitizerResult
+from kprof_pipeline.schema.names import Verdict
+from kprof_pipeline.schema.payoff import Coverage, EndToEnd
 from kprof_pipeline.schema.results import (
     RUN_FORMAT,
     BenchRecord,
@@ -12,9 +13,8 @@ from kprof_pipeline.schema.results import (
     OperatorProfile,
     Problem,
 )
+from kprof_pipeline.schema.roofline import RooflineRecord
 from kprof_pipeline.schema.trace import Status
-
-Verdict = Literal["faster", "slower", "same", "unsure"]
 
 
 class WorkloadRow(BaseModel):
@@ -61,11 +61,6 @@ class Standing(BaseModel):
     geomean_speedup: float | None = None
 
 
-class EndToEnd(BaseModel):
-    predicted_speedup: float | None = None
-    measured_speedup: float | None = None
-
-
 class Summary(BaseModel):
     format: int = RUN_FORMAT
     command: str
@@ -78,5 +73,10 @@ class Summary(BaseModel):
     ranking: list[Standing] = []
     results: list[Result] = []
     profiles: list[OperatorProfile] = []
-    sanitizer: list[dict[str, str]] = []
+    roofline: RooflineRecord = RooflineRecord()
+    ncu: list[NcuResult] = []
+    sanitizer: list[SanitizerResult] = []
+    coverage: Coverage | None = None
     end_to_end: EndToEnd = EndToEnd()
+    tripped: list[str] = []
+    """A sentence for each gate of `fail_on` that tripped."""

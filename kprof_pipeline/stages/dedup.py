@@ -11,7 +11,7 @@ from kprof_pipeline.tracing.policies import deduplicate
 def run(context: Context) -> None:
     config = context.plan.config.dedup
     if config.policy == "auto":
-        curated = context.run.trace_record.read().source == "dataset"
+        curated = context.run.trace_record.read().source in ("dataset", "op")
         config = config.model_copy(update={"policy": "keep_all" if curated else "top_traffic"})
     traced = selected(load_trace_set(context.run.traced), context.plan.config)
     writer, record = TraceSetWriter(context.run.dataset), DedupRecord(policy=config.policy, traced=0, kept=0)

@@ -8,11 +8,13 @@ from pathlib import Path
 from kprof_pipeline.analysis.selection import select
 from kprof_pipeline.catalog import rmsnorm
 from kprof_pipeline.evaluate.client import settle
-from kprof_pipeline.schema.config import Candidate, Config, DecoderTrace, Stage
+from kprof_pipeline.programs.preflight import check_program
+from kprof_pipeline.schema.config import Candidate, Config, Stage
 from kprof_pipeline.schema.definition import DType
 from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.results import Machine
-from kprof_pipeline.stages.lineup import check_names, line_up
+from kprof_pipeline.schema.trace_config import DatasetTrace, DecoderTrace, ModelTrace, ScriptTrace, TraceSource
+from kprof_pipeline.stages.lineup import check_names, line_up, shipped_files
 from kprof_pipeline.stages.reuse import candidate_sources, reused_stages, with_their_settings
 from kprof_pipeline.store.files import user_path
 from kprof_pipeline.store.run import CandidateSources, RunDirectory
@@ -43,13 +45,24 @@ def absolute(path: str, base: Path) -> str:
     return str(joined.resolve() if joined.name == ".." else joined.parent.resolve() / joined.name)
 
 
+def _anchored_trace(trace: TraceSource, base: Path) -> TraceSource:
+    paths = {key: absolute(path, base) for key, path in trace.files.items()}
+    if isinstance(trace, ScriptTrace):
+        paths["cwd"] = absolute(trace.cwd or ".", base)
+    # Any other value is a name on the hub.
+    if isinstance(trace, ModelTrace) and (trace.model[0] in "./~" or (base / trace.model).is_dir()):
+        paths["model"] = absolute(trace.model, base)
+    return trace.model_copy(update=paths)
+
+
 def _with_absolute_paths(config: Config, base: Path) -> Config:
     def anchored(candidate: Candidate) -> Candidate:
         folders = [absolute(folder, base) for folder in candidate.include_dirs]
         return candidate.model_copy(update={"path": absolute(candidate.path, base), "include_dirs": folders})
 
     paths = {key: absolute(value, base) for key in ("dataset", "from_run") if (value := getattr(config, key))}
-    return config.model_copy(update={**paths, "candidates": [anchored(candidate) for candidate in config.candidates]})
+    candidates = [anchored(candidate) for candidate in config.candidates]
+    return config.model_copy(update={**paths, "candidates": candidates, "trace": _anchored_trace(config.trace, base)})
 
 
 def selected(found: TraceSet, config: Config) -> TraceSet:
@@ -59,11 +72,10 @@ def selected(found: TraceSet, config: Config) -> TraceSet:
 
 
 def _read_source(config: Config) -> TraceSet | None:
-    if isinstance(config.trace, DecoderTrace):
+    if not isinstance(config.trace, DatasetTrace):
         if config.dataset:
-            raise InputError(
-                "dataset is set, but this experiment traces the built-in decoder. Add trace=dataset, or dataset=null."
-            )
+            raise InputError(f"dataset is set, but trace is {config.trace.source}. Add trace=dataset, or dataset=null.")
+        check_program(config.trace)
         return None
     if not config.dataset:
         raise InputError("dataset is not set. Add dataset=PATH, the folder of a trace set.")
@@ -77,16 +89,24 @@ def _read_source(config: Config) -> TraceSet | None:
     return selected(found, config)
 
 
-def _expected(plan: Plan) -> TraceSet:
-    """The definitions, and the set's own solutions, that the trace stage will give."""
+def _expected(plan: Plan) -> TraceSet | None:
+    """The definitions, and the set's own solutions, that the trace stage will give. None if only running it tells."""
     if plan.source:
         return plan.source
     if Stage.TRACE in plan.reused:
         return selected(load_trace_set(plan.reused[Stage.TRACE].traced), plan.config)
     trace = plan.config.trace
-    assert isinstance(trace, DecoderTrace)
+    if not isinstance(trace, DecoderTrace):
+        return None
     definition = rmsnorm.definition(trace.hidden_size, DType(trace.dtype), trace.eps)
     return selected(TraceSet(Path(), {definition.name: definition}), plan.config)
+
+
+def check_lineup(plan: Plan, traced: TraceSet) -> None:
+    """Refuse names and candidates that do not go with the traced definitions."""
+    select("bench.tolerances", list(plan.config.bench.tolerances), list(traced.definitions))
+    # Whether a definition really is a shipped operation shows only when its reference is run.
+    check_names(plan.config, line_up(plan.config, traced, plan.candidates, lambda *_: {}))
 
 
 def _check_bench(plan: Plan) -> None:
@@ -95,12 +115,12 @@ def _check_bench(plan: Plan) -> None:
         select("solutions", config.solutions, [entrant.label for entrant in plan.reused[Stage.BENCH].entrants.lines()])
     elif plan.runs(Stage.BENCH) or config.solutions:
         settle(config.bench, plan.machine)
-        select("bench.tolerances", list(config.bench.tolerances), list(expected.definitions))
         for folder in (folder for candidate in config.candidates for folder in candidate.include_dirs):
             if not Path(folder).is_dir():
                 raise InputError(f"candidates: include_dirs has {folder}, which is not a folder. Check the path.")
-        # Whether a definition really is a shipped operation shows only when its reference is run.
-        check_names(config, line_up(config, expected, plan.candidates, lambda *_: {}))
+        shipped_files(config)
+        if expected:
+            check_lineup(plan, expected)
 
 
 def make_plan(config: Config, base: Path, original: RunDirectory | None, typed: Collection[str]) -> Plan:

@@ -15,9 +15,9 @@ _NEEDS = {Stage.DEDUP: Stage.TRACE, Stage.BENCH: Stage.DEDUP, Stage.PROFILE: Sta
 _LINEUP_KEYS = ("shipped", "candidates", "dataset_solutions")
 _KEYS = {
     Stage.TRACE: ("trace", "dataset"),
-    Stage.DEDUP: ("dedup",),
+    Stage.DEDUP: ("dedup", "shard"),
     Stage.BENCH: ("bench", "seed", *_LINEUP_KEYS),
-    Stage.PROFILE: ("profile",),
+    Stage.PROFILE: ("profile", "end_to_end"),
 }
 
 

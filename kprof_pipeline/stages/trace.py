@@ -25,13 +25,15 @@ def _copy_set(context: Context, source: TraceSet) -> None:
         writer.take_blobs(source.root, workloads, link=False)
 
 
-def _run_decoder(context: Context) -> None:
+def _run_program(context: Context) -> None:
     config = context.plan.config
     arguments = str(context.run.traced), str(config.seed), context.plan.machine.device
     with context.device():
-        done = run_child("kprof_pipeline.programs.decoder", *arguments, stdin=config.trace.model_dump_json())
+        done = run_child(
+            f"kprof_pipeline.programs.{config.trace.source}", *arguments, stdin=config.trace.model_dump_json()
+        )
     if done.returncode:
-        raise StageError(f"the decoder {describe_exit(done.returncode)}:\n{tail(done.stderr, 2000)}")
+        raise StageError(f"the {config.trace.source} {describe_exit(done.returncode)}:\n{tail(done.stderr, 2000)}")
 
 
 def run(context: Context) -> None:
@@ -40,7 +42,7 @@ def run(context: Context) -> None:
         context.progress.say(f"trace: reading {source.root}")
         _copy_set(context, source)
     else:
-        context.progress.say("trace: running the built-in decoder")
-        _run_decoder(context)
+        context.progress.say(f"trace: running the {context.plan.config.trace.source}")
+        _run_program(context)
     record = TraceRecord(source=context.plan.config.trace.source, problems=source.problems if source else [])
     context.run.trace_record.write(record)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from kprof_pipeline.schema.config import Stage
 from kprof_pipeline.schema.errors import InputError, explain
+from kprof_pipeline.schema.payoff import Coverage, EndToEnd
 from kprof_pipeline.schema.results import (
     RUN_FORMAT,
     BenchRecord,
@@ -19,6 +20,7 @@ from kprof_pipeline.schema.results import (
     ProfileRecord,
     TraceRecord,
 )
+from kprof_pipeline.schema.roofline import RooflineRecord
 from kprof_pipeline.schema.solution import Entrant, SourceFile
 from kprof_pipeline.store.files import append_line, write_model
 from kprof_pipeline.store.writer import link_or_copy
@@ -99,6 +101,9 @@ class RunDirectory:
         self.entrants = Record(root / "bench" / "solutions.jsonl", Entrant)
         self.measurements = Record(root / "bench" / "measurements.jsonl", Measurement)
         self.profile_record = Record(self.profile / "profile.json", ProfileRecord)
+        self.roofline = Record(self.profile / "roofline.json", RooflineRecord)
+        self.end_to_end = Record(self.profile / "end_to_end.json", EndToEnd)
+        self.coverage = Record(self.traced / "coverage.json", Coverage)
 
     @classmethod
     def open(cls, root: Path) -> "RunDirectory":

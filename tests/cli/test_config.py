@@ -25,7 +25,7 @@ MISTAKES = {
     "bench.threads=true": "bench.threads: Input should be a valid integer",
     "bench.timeout=-1": "bench.timeout: Input should be greater than 0",
     "bench.timeout=nan": "bench.timeout",
-    "bench.cache=hot": "bench.cache: Input should be 'warm' or 'cold'",
+    "bench.cache=hot": "bench.cache: Input should be 'warm', 'cold' or 'weights'",
     "bench.cache=cold,warm": "bench.cache has several values. Add -m",
     "bench.backend=cupti": "bench.backend=cupti needs a GPU",
     "bench.baseline=torch_compil": 'Did you mean "torch_compile"',

@@ -1,0 +1,6 @@
+source: script
+script: null
+args: []
+cwd: null
+dump: dump_int
+timeout: 3600.0

@@ -1,0 +1,116 @@
+"""The config group `trace`: where workloads come from."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from kprof_pipeline.schema.names import Text
+from kprof_pipeline.schema.section import Names, PositiveInt, Seconds, Section, Share, listed
+
+FloatType = Literal["bfloat16", "float16", "float32"]
+
+
+class _Source(Section):
+    file_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that name input files."""
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {key: path for key in self.file_keys if (path := getattr(self, key))}
+
+
+class Request(Section):
+    """A batch of prompts of one length, and the tokens decoded after them."""
+
+    batch_size: PositiveInt
+    prompt_tokens: PositiveInt
+    new_tokens: Annotated[int, Field(ge=0, strict=True)]
+
+
+class DecoderTrace(_Source):
+    """The built-in Llama-style decoder, with random weights."""
+
+    source: Literal["decoder"] = "decoder"
+    hidden_size: PositiveInt = 1024
+    layers: PositiveInt = 2
+    heads: PositiveInt = 8
+    dtype: FloatType = "bfloat16"
+    eps: Share = 1e-5
+    requests: list[Request] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.hidden_size % (2 * self.heads):
+            raise ValueError(f"hidden_size ({self.hidden_size}) must be a multiple of twice heads ({self.heads})")
+        return self
+
+
+class DatasetTrace(_Source):
+    """The trace set that the top-level key `dataset` names."""
+
+    source: Literal["dataset"] = "dataset"
+
+
+class _Program(_Source):
+    dump: Literal["dump_none", "dump_int", "dump_all"] = "dump_int"
+    """Which inputs are stored with a workload. The others are random when it is measured."""
+    timeout: Seconds = 3600.0
+    """For one run of the program."""
+
+
+class ModelTrace(_Program):
+    """A Hugging Face model."""
+
+    file_keys = ("prompts_file",)
+
+    source: Literal["model"] = "model"
+    model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A name on the hub, or a folder."""
+    dtype: FloatType = "bfloat16"
+    prompts: Annotated[Names, Field(min_length=1)] = ["Explain why the sky is blue, in simple words."]
+    prompts_file: Text | None = None
+    """A prompt on each line. It takes the place of `prompts`."""
+    batch_sizes: Annotated[
+        list[PositiveInt],
+        BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
+        Field(min_length=1),
+    ] = [1]
+    new_tokens: Annotated[int, Field(ge=0, le=1 << 20, strict=True)] = 32
+    """Decoding passes after each prefill."""
+
+
+def _as_texts(value: Any) -> Any:
+    return [str(item) for item in value] if isinstance(value := listed(value), list) else [str(value)]
+
+
+class ScriptTrace(_Program):
+    """Any PyTorch program."""
+
+    file_keys = ("script",)
+
+    source: Literal["script"] = "script"
+    script: Text | None = None
+    args: Annotated[list[str], BeforeValidator(_as_texts)] = []
+    cwd: Text | None = None
+    """The folder that it runs in. None is the current one."""
+
+
+class OpTrace(_Program):
+    """A file with `run`, in plain PyTorch, and `examples()`, which yields tuples of inputs."""
+
+    file_keys = ("reference",)
+
+    source: Literal["op"] = "op"
+    reference: Text | None = None
+
+
+TraceSource = Annotated[DecoderTrace | DatasetTrace | ModelTrace | ScriptTrace | OpTrace, Field(discriminator="source")]
+
+
+class EndToEndConfig(Section):
+    enabled: bool = True
+    """Whether a model or script is run with and without the winning kernels."""
+    rounds: Annotated[PositiveInt, Field(ge=2, le=1000)] = 10
+    """Pairs of runs, one with the kernels and one without."""
+    logits_tolerance: Share = 0.05
+    """The most by which a token's logits may differ, as a share of their spread."""
