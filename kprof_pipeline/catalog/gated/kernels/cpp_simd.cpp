@@ -1,0 +1,74 @@
+// activation(gate) * up for CPUs, in one pass of SIMD arithmetic with no call to the math library.
+#include <algorithm>
+#include <cstdint>
+
+#include "../../include/checks.h"
+#include "../../include/share.h"
+#include "../../include/simd.h"
+
+namespace {
+
+enum Activation { kSilu, kGelu, kTanhGelu, kRelu };
+constexpr int ACTIVATION = 0;
+
+// Below this many elements for each thread, waking another one costs more than it saves.
+constexpr int64_t kElementsPerThread = 8 << 10;
+
+// The coefficients start with the highest power's.
+template <typename... Rest>
+SIMD_INLINE Floats Polynomial(Floats x, float highest, Rest... rest) {
+  Floats sum = Splat(highest);
+  ((sum = MultiplyAdd(sum, x, Splat(rest))), ...);
+  return sum;
+}
+
+// Overflows to infinity, keeps a NaN, and gives zero in place of a subnormal number, on which CPUs are slow.
+SIMD_INLINE Floats Exp(Floats value) {
+  constexpr float kLeast = -86.5f, kMost = 89.0f;
+  const Floats capped = value > kMost ? Splat(kMost) : value;
+  const Floats x = capped < kLeast ? Splat(kLeast) : capped;
+  // x = n ln 2 + r. Adding this number rounds n to an integer, and leaves it in the lowest bits.
+  constexpr float kRounder = 0x1.8p23f;
+  const Floats rounded = MultiplyAdd(x, Splat(1.44269504f), Splat(kRounder)), n = rounded - kRounder;
+  const Floats r = MultiplyAdd(n, Splat(2.12194440e-4f), MultiplyAdd(n, Splat(-0.693359375f), x));
+  // Twice exp(r) times half of 2^n, since 2^128 is not a float.
+  const Floats twice = Polynomial(r, 2 / 720.0f, 2 / 120.0f, 2 / 24.0f, 2 / 6.0f, 1.0f, 2.0f, 2.0f);
+  return value < kLeast ? Floats{} : twice * (Floats)(((Words)rounded + 126u) << 23);
+}
+
+// The standard normal distribution's function, from the Chebyshev fit of erfc in Numerical Recipes. Unlike 1 + erf,
+// it keeps its relative accuracy far below zero.
+SIMD_INLINE Floats Phi(Floats x) {
+  const Floats z = (Floats)((Words)x & 0x7fffffffu) * 0.70710678f, t = 2.0f / (2.0f + z);
+  const Floats fit = Polynomial(t, 0.17087277f, -0.82215223f, 1.48851587f, -1.13520398f, 0.27886807f, -0.18628806f,
+                                0.09678418f, 0.37409196f, 1.00002368f, -1.26551223f);
+  const Floats tail = 0.5f * t * Exp(MultiplyAdd(x, -0.5f * x, fit));
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
+SIMD_INLINE Floats Activate(Floats x) {
+  static_assert(kSilu <= ACTIVATION && ACTIVATION <= kRelu);
+  if constexpr (ACTIVATION == kSilu) return x / (1.0f + Exp(-x));
+  if constexpr (ACTIVATION == kGelu) return x * Phi(x);
+  // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+  if constexpr (ACTIVATION == kTanhGelu) return x / (1.0f + Exp(-1.59576912f * x * (1.0f + 0.044715f * x * x)));
+  return x < 0.0f ? Floats{} : x;
+}
+
+void Run(TensorView gate, TensorView up, TensorView output) {
+  CheckAlike(kDLCPU, gate, up, output);
+  const int64_t count = gate.numel();
+  TVM_FFI_ICHECK(up.numel() == count && output.numel() == count) << "the shapes do not agree";
+  WithType<BFloat16, Float16, Float32>(gate, [&](auto type) {
+    using Element = typename decltype(type)::Element;
+    Share((count + kBlock - 1) / kBlock, count / kElementsPerThread, [&](int64_t first_block, int64_t end_block) {
+      const int64_t begin = first_block * kBlock, end = std::min(end_block * kBlock, count);
+      Map<decltype(type)>([](Floats x, Floats y) { return Activate(x) * y; }, end - begin,
+                          Data<Element>(output) + begin, Data<Element>(gate) + begin, Data<Element>(up) + begin);
+    });
+  });
+}
+
+}  // namespace
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, Run);

@@ -1,0 +1,152 @@
+// x times the transposed weight, for CPUs. With few rows of x, the time is that of reading the weight from memory.
+//
+// Each thread cuts its share of the weight into four strips and reads them side by side, each from end to end: a CPU
+// fetches several straight streams faster than one. A row of each strip meets every row of x while it is in the cache.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "../../include/checks.h"
+#include "../../include/share.h"
+#include "../../include/simd.h"
+
+namespace {
+
+// How far ahead each strip is fetched. The CPU's own prefetcher stops at the end of every page.
+constexpr int kPrefetchBytes = 1024;
+// Rows of x at a time, as many as the registers hold.
+constexpr int kRows = SIMD_BYTES == 64 ? 4 : 2;
+// This much of x stays in the cache while the weight goes by. A larger x takes several passes.
+constexpr int64_t kPassBytes = 256 << 10;
+constexpr int64_t kLeastPassRows = 8;
+// Below this many products for each thread, waking another one costs more than it saves.
+constexpr int64_t kProductsPerThread = 24 << 10;
+
+constexpr int kStrips = 4;  // the width of Quad
+constexpr int kLineBytes = 64;
+
+using Quad = float __attribute__((vector_size(kStrips * sizeof(float))));
+
+// The sum of each vector's lanes.
+SIMD_INLINE Quad Totals(const Floats (&sums)[kStrips]) {
+#if SIMD_BYTES == 64
+  const __m512 ab = _mm512_unpacklo_ps(sums[0], sums[1]) + _mm512_unpackhi_ps(sums[0], sums[1]);
+  const __m512 cd = _mm512_unpacklo_ps(sums[2], sums[3]) + _mm512_unpackhi_ps(sums[2], sums[3]);
+  const __m512 all = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xee);
+  const __m256 half = _mm512_castps512_ps256(all) + (__m256)_mm512_extractf64x4_pd((__m512d)all, 1);
+  return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+#elif SIMD_BYTES == 32
+  const __m256 all = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
+  return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
+#else
+  Quad totals;
+  for (int i = 0; i < kStrips; ++i) totals[i] = (sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3]);
+  return totals;
+#endif
+}
+
+template <typename Type>
+struct Products {
+  using Operand = Block;
+  static SIMD_INLINE Block Load(const typename Type::Element* from) { return Type::Load(from); }
+  static SIMD_INLINE Floats Add(Floats sum, Block x, Block weight) {
+    return MultiplyAdd(x.b, weight.b, MultiplyAdd(x.a, weight.a, sum));
+  }
+};
+
+#if SIMD_BYTES == 64 && defined(__AVX512BF16__)
+// This instruction takes subnormal numbers, those below 1e-38, for zero.
+template <>
+struct Products<BFloat16> {
+  using Operand = Words;
+  static SIMD_INLINE Words Load(const uint16_t* from) { return Read<Words>(from); }
+  static SIMD_INLINE Floats Add(Floats sum, Words x, Words weight) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)weight);
+  }
+};
+#endif
+
+template <typename Type>
+struct Linear {
+  using Element = typename Type::Element;
+  using Multiply = Products<Type>;
+
+  const Element *x, *weight, *bias;
+  Element* out;
+  int64_t rows, n, k;
+
+  // kCount rows of x, from `row` on, times one row of each strip.
+  template <int kCount>
+  SIMD_INLINE void Tile(int64_t row, const int64_t (&columns)[kStrips]) const {
+    const Element* const inputs = x + row * k;
+    const Element* weights[kStrips];
+    for (int strip = 0; strip < kStrips; ++strip) weights[strip] = weight + columns[strip] * k;
+    Floats sums[kCount][kStrips] = {};
+    const auto add_block = [&](auto load) __attribute__((always_inline)) {
+      typename Multiply::Operand operands[kCount];
+      for (int r = 0; r < kCount; ++r) operands[r] = load(inputs + r * k);
+      for (int strip = 0; strip < kStrips; ++strip) {
+        const auto operand = load(weights[strip]);
+        for (int r = 0; r < kCount; ++r) sums[r][strip] = Multiply::Add(sums[r][strip], operands[r], operand);
+      }
+    };
+    int64_t i = 0;
+    for (; i + kBlock <= k; i += kBlock) {
+      for (int strip = 0; strip < kStrips; ++strip) {
+        for (int byte = 0; byte < int(kBlock * sizeof(Element)); byte += kLineBytes) {
+          __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(weights[strip] + i) + byte + kPrefetchBytes));
+        }
+      }
+      add_block([i](const Element* from) { return Multiply::Load(from + i); });
+    }
+    if (const int tail = int(k - i)) {
+      add_block([i, tail](const Element* from) { return Multiply::Load(Padded<Element>(from + i, tail).values); });
+    }
+    Quad offsets = {};
+    for (int strip = 0; bias && strip < kStrips; ++strip) offsets[strip] = Type::Widen(bias[columns[strip]]);
+    for (int r = 0; r < kCount; ++r) {
+      const Quad totals = Totals(sums[r]) + offsets;
+      for (int strip = 0; strip < kStrips; ++strip) out[(row + r) * n + columns[strip]] = Type::Narrow(totals[strip]);
+    }
+  }
+
+  template <int kCount>
+  SIMD_INLINE void Tiles(int64_t row, int64_t end, const int64_t (&columns)[kStrips]) const {
+    for (; row + kCount <= end; row += kCount) Tile<kCount>(row, columns);
+    if constexpr (kCount > 1) Tiles<kCount - 1>(row, end, columns);
+  }
+
+  // These columns of the output, which are rows of the weight.
+  void Columns(int64_t begin, int64_t end) const {
+    const int64_t length = (end - begin + kStrips - 1) / kStrips;
+    const int64_t fitting = kPassBytes / std::max<int64_t>(k * sizeof(Element), 1) / kRows * kRows;
+    const int64_t pass = std::max(fitting, kLeastPassRows);
+    for (int64_t row = 0; row < rows; row += pass) {
+      for (int64_t column = begin; column < begin + length; ++column) {
+        // A strip that runs out computes the last column again.
+        int64_t columns[kStrips];
+        for (int strip = 0; strip < kStrips; ++strip) columns[strip] = std::min(column + strip * length, end - 1);
+        Tiles<kRows>(row, std::min(row + pass, rows), columns);
+      }
+    }
+  }
+};
+
+// The bias may be null.
+inline void Project(TensorView x, TensorView weight, const TensorView* bias, TensorView out) {
+  CheckAlike(kDLCPU, x, weight, out);
+  if (bias) CheckAlike(kDLCPU, x, *bias);
+  TVM_FFI_ICHECK(x.ndim() == 2 && weight.ndim() == 2) << "the shapes do not agree";
+  const int64_t rows = x.size(0), n = weight.size(0), k = weight.size(1);
+  TVM_FFI_ICHECK(x.size(1) == k && HasShape(out, {rows, n}) && (!bias || HasShape(*bias, {n})))
+      << "the shapes do not agree";
+  WithType<BFloat16, Float16, Float32>(x, [&](auto type) {
+    using Element = typename decltype(type)::Element;
+    const Linear<decltype(type)> linear{
+        Data<Element>(x), Data<Element>(weight), bias ? Data<Element>(*bias) : nullptr, Data<Element>(out), rows, n, k};
+    Share(n, rows * n * k / kProductsPerThread, [&](int64_t begin, int64_t end) { linear.Columns(begin, end); });
+  });
+}
+
+}  // namespace

@@ -1,0 +1,125 @@
+"""What every shipped linear, rotary and gated kernel must compute, on any device, and how the tests build them.
+
+A check takes `place`, which copies a tensor to where the kernel is to find it.
+"""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as functional
+from support import solution_record
+
+from kprof_pipeline import catalog
+from kprof_pipeline.catalog.operation import with_constants
+from kprof_pipeline.schema import Solution
+
+CATALOG = Path(catalog.__file__).parent
+DTYPES = [torch.bfloat16, torch.float16, torch.float32]
+ACTIVATIONS = [
+    lambda x: x * x.sigmoid(),
+    lambda x: x * torch.special.erfc(-x / 2**0.5) / 2,
+    lambda x: x * (2 * (2 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)).sigmoid(),
+    functional.relu,
+]
+KERNELS = {
+    "linear": ("linear/kernels/{}", {}),
+    "linear_bias": ("linear/kernels/{}_bias", {}),
+    "rope": ("rope/kernels/{}", {}),
+    **{f"gated_{number}": ("gated/kernels/{}", {"ACTIVATION": number}) for number in range(len(ACTIVATIONS))},
+}
+
+
+def source_of(name, file):
+    pattern, constants = KERNELS[name]
+    path = CATALOG / (pattern.format(Path(file).stem) + Path(file).suffix)
+    return path, with_constants(path.read_text(), constants)
+
+
+def all_in_one(file, **spec):
+    """One solution that exports each kernel by its name. Most of a build is tvm-ffi's headers, read once this way."""
+    includes, bodies, include = [], [], re.compile(r'^#include (?:"(.*)"|<.*>)$', re.MULTILINE)
+    for name in KERNELS:
+        path, text = source_of(name, file)
+        for line in include.finditer(text):
+            includes.append(f'#include "{os.path.relpath(path.parent / line[1], CATALOG)}"' if line[1] else line[0])
+        bodies.append(f"namespace {name} {{{include.sub('', text).replace('FUNC(run,', f'FUNC({name},')}}}")
+    text = "\n".join(includes + bodies)
+    return Solution.model_validate(solution_record(source=text, file=file, include_dirs=[str(CATALOG)], **spec))
+
+
+def assert_rounds_once(run, place, inputs, exact, error):
+    """Each output is the exact one, off by at most its error in float32, and then rounded to the nearest."""
+    dtype = inputs[0].dtype
+    placed = [place(each) for each in inputs]
+    # Neither a NaN nor a likely result, so an element that is not written shows.
+    outputs = [place(torch.full(each.shape, -777.0, dtype=dtype)) for each in exact]
+    run(*placed, *outputs)
+    for before, after in zip(inputs, placed, strict=True):
+        torch.testing.assert_close(after.cpu(), before, rtol=0, atol=0, equal_nan=True)
+    for found, want, slack in zip((each.cpu() for each in outputs), exact, error, strict=True):
+        slack = slack.nan_to_num(0, 0, 0)
+        right = ((want - slack).to(dtype) <= found) & (found <= (want + slack).to(dtype))
+        wrong = ~torch.where(want.isnan(), found.isnan(), right)
+        shapes = [list(each.shape) for each in inputs]
+        assert not wrong.any(), f"{shapes}: at {wrong.nonzero()[0]}, {found[wrong][0]} for {want[wrong][0]}"
+
+
+def random(dtype, *shapes):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
+
+
+# Every number of rows in a tile, strips and blocks that run out, nothing at all, threads, and several passes over x.
+LINEAR_SIZES = [(rows, n, k) for rows in range(1, 10) for n, k in [(1, 1), (2, 15), (5, 33), (13, 64), (7, 127)]]
+LINEAR_SIZES += [(0, 4, 8), (2, 0, 8), (2, 5, 0), (1, 576, 576), (3, 193, 1000), (70, 35, 4099), (130, 67, 72)]
+
+
+def check_linear(run, dtype, place, has_bias):
+    for rows, n, k in LINEAR_SIZES:
+        inputs = random(dtype, (rows, k), (n, k), *[(n,)] * has_bias)
+        if (rows, k) == (9, 33):
+            # A tail that read on into the next row would spread these to it.
+            inputs[0][4, 0], inputs[1][2, 0] = torch.nan, torch.inf
+        wide = [each.double() for each in inputs]
+        size = functional.linear(*(each.abs() for each in wide))
+        assert_rounds_once(run, place, inputs, [functional.linear(*wide)], [1e-6 * size])
+
+
+# batch_size, table_rows, heads, kv_heads, seq_len, head_dim
+ROPE_SIZES = [(2, tables, 3, 2, 3, head_dim) for tables in (1, 2) for head_dim in (1, 2, 7, 16, 32, 64, 80, 130)]
+ROPE_SIZES += [(1, 1, 9, 3, 1, 64), (3, 3, 5, 2, 41, 96), (0, 1, 2, 1, 3, 8), (2, 2, 2, 1, 0, 8), (2, 1, 2, 0, 3, 8)]
+
+
+def check_rope(run, dtype, place):
+    for batch_size, tables, heads, kv_heads, *rest in ROPE_SIZES:
+        inputs = random(dtype, (batch_size, heads, *rest), (batch_size, kv_heads, *rest), *[(tables, *rest)] * 2)
+        q, k, cos, sin = (each.double() for each in inputs)
+        half = rest[-1] // 2
+        terms = [(x * cos[:, None], torch.cat([-x[..., half:], x[..., :half]], -1) * sin[:, None]) for x in (q, k)]
+        exact, error = [a + b for a, b in terms], [2e-7 * (a.abs() + b.abs()) for a, b in terms]
+        assert_rounds_once(run, place, inputs, exact, error)
+
+
+def check_gated(run, dtype, place, activation):
+    cases = [random(dtype, shape, shape) for shape in [(1, 1), (1, 31), (3, 11), (0, 8), (1, 1536), (37, 1001)]]
+    # Every bfloat16 or float16 there is: huge values, subnormal ones, infinities and NaNs.
+    every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype if dtype.itemsize == 2 else torch.bfloat16)
+    every = every.to(dtype).view(64, -1)
+    cases += [[every, torch.full_like(every, -0.75)], [torch.full_like(every, 0.75), every]]
+    for inputs in cases:
+        gate, up = (each.double() for each in inputs)
+        exact = ACTIVATIONS[activation](gate) * up
+        # Far below zero, the activation is the exponential of a large number, whose rounding error it multiplies.
+        error = exact.abs() * (1e-6 + 4e-7 * gate.clamp(-15, 0) ** 2) + 1e-35
+        assert_rounds_once(run, place, inputs, [exact], [error])
+
+
+CHECKS = {
+    "linear": partial(check_linear, has_bias=False),
+    "linear_bias": partial(check_linear, has_bias=True),
+    "rope": check_rope,
+    **{f"gated_{number}": partial(check_gated, activation=number) for number in range(len(ACTIVATIONS))},
+}
