@@ -9,11 +9,23 @@ from pathlib import Path
 from typing import Self
 
 from kprof_pipeline.analysis.traffic import size_bytes
-from kprof_pipeline.evaluate.messages import LARGE_BYTES, Convene, Identify, Measure, Profile, Reply, Request, Terms
+from kprof_pipeline.evaluate.messages import (
+    LARGE_BYTES,
+    Convene,
+    Identify,
+    Locate,
+    Measure,
+    Profile,
+    Reply,
+    Request,
+    Task,
+    Terms,
+)
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.schema.errors import InputError, StageError, tail
 from kprof_pipeline.schema.results import Machine, Measurement, OperatorProfile
+from kprof_pipeline.schema.roofline import RooflinePoint
 from kprof_pipeline.schema.solution import Entrant
 from kprof_pipeline.system.processes import child_environment, describe_exit, python_command
 
@@ -79,7 +91,7 @@ class _Service:
         with contextlib.suppress(BrokenPipeError):
             print(line, file=self._process.stdin, flush=True)
 
-    def ask(self, task: Identify | Convene | Measure | Profile) -> Reply:
+    def ask(self, task: Task) -> Reply:
         assert self._process.stdout
         self._send(Request(task=task).model_dump_json())
         if line := self._process.stdout.readline():
@@ -132,6 +144,19 @@ class Judge:
             service.ask(self._panel)
             service.convened = self._panel
         return service.ask(Measure(workload=workload)).measurements
+
+    def roofline_points(
+        self, definition: Definition, workload: Workload, measurements: Sequence[Measurement]
+    ) -> list[RooflinePoint]:
+        """Place PASSED measurements of one workload under the same limits. Raises StageError if there are none."""
+        task = Locate(definition=definition, workload=workload, measurements=list(measurements))
+        if (reply := self._service(definition).ask(task)).error:
+            raise StageError(reply.error)
+        return reply.points
+
+    def roofline(self, definition: Definition, workload: Workload, measurement: Measurement) -> RooflinePoint:
+        """How near a PASSED measurement, taken on this judge's terms, is to the device's limits."""
+        return self.roofline_points(definition, workload, [measurement])[0]
 
     def profile(
         self, definition: Definition, entrant: Entrant, workload: Workload, calls: int, path: Path

@@ -20,6 +20,7 @@ from kprof_pipeline.timing.bench import flush_buffer
 
 # The reference is slow and plain by design, and the oracle also makes the inputs and compares.
 _LEAST_ORACLE_TIMEOUT_S = 30.0
+_SURVEYOR_TIMEOUT_S = 120.0
 
 
 def _resize(descriptor: int, size_bytes: int) -> torch.Tensor:
@@ -42,19 +43,26 @@ class Court:
             os.sched_setaffinity(0, self._home)
         self.cache = flush_buffer(torch.device("cpu")) if self.on_cpu and self.config.cache == "cold" else None
 
-    def _start(self, definition: Definition, memory: int, timeout_s: float, **setup: Any) -> Worker:
+    def _start(self, memory: int, timeout_s: float, **setup: Any) -> Worker:
         limit = self.config.max_memory_gb * 1e9 if self.config.max_memory_gb else 0.8 * free_memory_bytes()
-        setup |= {"definition": definition.model_dump(mode="json"), "threads": self.config.threads, "home": self._home}
+        setup |= {"threads": self.config.threads, "home": self._home}
         return Worker(self.nursery, Limits(timeout_s, self.config.build_timeout, int(limit)), memory, setup)
 
     def start_runner(self, definition: Definition) -> Worker:
         machine, cold = self.terms.machine.model_dump(), self.config.cache == "cold"
         setup = {"role": "runner", "machine": machine, "backend": self.config.backend, "cold": cold}
-        return self._start(definition, self._inputs, self.config.timeout, **setup)
+        return self._start(self._inputs, self.config.timeout, definition=definition.model_dump(mode="json"), **setup)
 
     def start_oracle(self, definition: Definition) -> Worker:
         timeout_s = max(3 * self.config.timeout, _LEAST_ORACLE_TIMEOUT_S)
-        return self._start(definition, self._evidence, timeout_s, role="oracle", terms=self.terms.model_dump())
+        setup = {"role": "oracle", "definition": definition.model_dump(mode="json"), "terms": self.terms.model_dump()}
+        return self._start(self._evidence, timeout_s, **setup)
+
+    def start_surveyor(self) -> Worker:
+        setup = {"device": self.terms.machine.device, "backend": self.config.backend}
+        return self._start(
+            self._inputs, _SURVEYOR_TIMEOUT_S, role="surveyor", cold=self.config.cache == "cold", **setup
+        )
 
     def inputs(self, definition: Definition, workload: Workload, block: torch.Tensor) -> Inputs:
         return Inputs(definition, workload, self.terms.seed, Path(self.terms.dataset), block)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.schema.results import Machine, Measurement, OperatorProfile
+from kprof_pipeline.schema.roofline import RooflinePoint
 from kprof_pipeline.schema.solution import Entrant
 
 REFERENCE = "reference"
@@ -54,12 +55,25 @@ class Profile(BaseModel):
     path: str
 
 
+class Locate(BaseModel):
+    """Place these passed measurements of one workload under the device's limits."""
+
+    kind: Literal["locate"] = "locate"
+    definition: Definition
+    workload: Workload
+    measurements: list[Measurement]
+
+
+Task = Identify | Convene | Measure | Profile | Locate
+
+
 class Request(BaseModel):
-    task: Annotated[Identify | Convene | Measure | Profile, Field(discriminator="kind")]
+    task: Annotated[Task, Field(discriminator="kind")]
 
 
 class Reply(BaseModel):
     constants: dict[str, float] | None = None
     measurements: list[Measurement] = []
     profile: OperatorProfile | None = None
+    points: list[RooflinePoint] = []
     error: str | None = None

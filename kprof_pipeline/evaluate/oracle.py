@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from kprof_pipeline.analysis.selection import matches
+from kprof_pipeline.analysis.traffic import output_bytes
 from kprof_pipeline.catalog import OPERATIONS
 from kprof_pipeline.evaluate.compare import compare, same_bytes
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
 from kprof_pipeline.evaluate.layout import Layout, map_block
+from kprof_pipeline.evaluate.limits.counter import count_work
 from kprof_pipeline.evaluate.messages import Terms
 from kprof_pipeline.evaluate.outputs import as_outputs, as_tensor, check_form
 from kprof_pipeline.evaluate.runner import release_memory
@@ -51,16 +53,26 @@ class Oracle:
 
         return OPERATIONS[operation].identify(self._definition, on_device)
 
-    def enter(self, workload: Any, slots: int) -> None:
-        """Get ready for a workload, and make sure that the reference can judge it."""
+    def _lay_out(self, workload: Any) -> None:
         self._workload = Workload.model_validate(workload)
         self._layout = Layout(self._definition, self._workload)
-        self._evidence = map_block(self._memory, slots * self._layout.size_bytes).view(slots, -1)
         self._block = torch.empty(self._layout.input_bytes, dtype=torch.uint8)
         self._inputs = Inputs(
             self._definition, self._workload, self._terms.seed, Path(self._terms.dataset), self._block
         )
         self._inputs.fill(AS_RECORDED)
+
+    def count(self, workload: Any) -> dict[str, Any]:
+        """The bytes and the arithmetic of one call."""
+        self._lay_out(workload)
+        return count_work(
+            self._reference, self._arguments(), output_bytes(self._definition, self._workload)
+        ).model_dump()
+
+    def enter(self, workload: Any, slots: int) -> None:
+        """Get ready for a workload, and make sure that the reference can judge it."""
+        self._lay_out(workload)
+        self._evidence = map_block(self._memory, slots * self._layout.size_bytes).view(slots, -1)
         self._check_constraints()
         self._check_repeatable()
 

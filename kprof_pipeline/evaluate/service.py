@@ -17,17 +17,20 @@ def main() -> None:
     nursery = Nursery()
 
     from kprof_pipeline.evaluate.court import Court
-    from kprof_pipeline.evaluate.messages import Convene, Identify, Measure, Profile, Reply, Request, Terms
+    from kprof_pipeline.evaluate.limits.survey import Survey
+    from kprof_pipeline.evaluate.messages import Convene, Identify, Locate, Measure, Profile, Reply, Request, Terms
     from kprof_pipeline.evaluate.panel import Panel
 
     court = Court(Terms.model_validate_json(sys.stdin.buffer.readline()), nursery)
-    panel = None
+    panel, survey = None, Survey(court)
     for line in sys.stdin.buffer:
         match task := Request.model_validate_json(line).task:
             case Identify():
                 reply = court.identify(task)
             case Profile():
                 reply = Reply(profile=court.profile(task))
+            case Locate():
+                reply = survey.locate(task)
             case Convene():
                 if panel:
                     panel.close()

@@ -1,4 +1,4 @@
-"""A worker's main loop: one line of JSON in, one out. Its first request makes it a runner or an oracle."""
+"""A worker's main loop: one line of JSON in, one out. Its first request makes it a runner, an oracle or a surveyor."""
 
 import contextlib
 import ctypes
@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.limits.surveyor import Surveyor
 from kprof_pipeline.evaluate.oracle import Oracle
 from kprof_pipeline.evaluate.runner import Runner
 from kprof_pipeline.kernels.interface import BuildError, UnavailableError
@@ -132,7 +133,7 @@ def serve(requests: int, replies: int, memory: int) -> None:
     setup = json.loads(lines.readline())
     home, everywhere = setup.pop("home"), os.sched_getaffinity(0)
     _start_threads(setup.pop("threads"), everywhere - set(home))
-    role: Any = {"runner": Runner, "oracle": Oracle}[setup.pop("role")](memory, **setup)
+    role: Any = {"runner": Runner, "oracle": Oracle, "surveyor": Surveyor}[setup.pop("role")](memory, **setup)
     for line in lines:
         # The main thread waits on the judge's core: waking on another, with cold caches, triples a short reading.
         # It works unpinned, since the threads that it starts would inherit the one core.

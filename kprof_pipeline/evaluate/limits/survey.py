@@ -1,0 +1,103 @@
+"""The judge's side of the roofline: has the work counted and the limits measured, and remembers both."""
+
+import statistics
+from typing import Any
+
+from kprof_pipeline.analysis import roofline, traffic
+from kprof_pipeline.evaluate.court import Court
+from kprof_pipeline.evaluate.failure import Failure
+from kprof_pipeline.evaluate.handle import Worker
+from kprof_pipeline.evaluate.messages import Locate, Reply
+from kprof_pipeline.schema import Definition, Workload
+from kprof_pipeline.schema.definition import DType
+from kprof_pipeline.schema.roofline import Limits, Work
+
+_BUDGET_S = 0.04
+_SECOND_LOOK_S = 0.5
+"""For each limit that a time has beaten. The machine may have been busy during the first."""
+_SMALL_CALLS = 9
+# The dtypes in which a kernel may multiply matrices, given an input of each dtype.
+_MATRIX_DTYPES = {
+    DType.FLOAT32: ["float32"],
+    DType.FLOAT16: ["float16"],
+    DType.BFLOAT16: ["bfloat16"],
+    **dict.fromkeys((DType.FLOAT8_E4M3FN, DType.FLOAT8_E5M2, DType.FLOAT4_E2M1), ("float8_e4m3fn", "bfloat16")),
+    **dict.fromkeys((DType.INT8, DType.UINT8), ("int8", "bfloat16")),
+    DType.FLOAT64: ["float64"],
+}
+
+
+class Survey:
+    def __init__(self, court: Court) -> None:
+        self._court = court
+        self._surveyor: Worker | None = None
+        self._work: dict[str, Work] = {}
+        self._rates: dict[tuple[Any, ...], tuple[float, float]] = {}
+        """For each question to the surveyor, the best answer and the largest budget so far."""
+
+    def _count(self, definition: Definition, workload: Workload) -> Work:
+        oracle = self._court.start_oracle(definition)
+        try:
+            oracle.ask("load", may_build=True)
+            return Work.model_validate(oracle.ask("count", may_build=True, workload=workload.model_dump()))
+        except Failure as failure:
+            return Work(
+                read_bytes=traffic.input_bytes(definition, workload),
+                written_bytes=traffic.output_bytes(definition, workload),
+                note=f"FLOPs were not counted: {failure.reason}",
+            )
+        finally:
+            oracle.end()
+
+    def _wake(self) -> Worker:
+        if not self._surveyor:
+            self._surveyor = surveyor = self._court.start_surveyor()
+            self._loose: str | None = surveyor.ask("load", may_build=True)
+            # One request for each call, so that the caches are as the bench leaves them between two.
+            self._overhead_us = statistics.median(surveyor.ask("time_small_call") for _ in range(_SMALL_CALLS)) / 1e3
+        self._surveyor.wake()
+        return self._surveyor
+
+    def _rate(self, action: str, budget_s: float, **question: Any) -> float:
+        key = (action, *question.values())
+        best, spent_s = self._rates.get(key, (0.0, 0.0))
+        if spent_s < budget_s:
+            best = max(best, self._wake().ask(action, budget_s=budget_s, **question))
+            self._rates[key] = best, budget_s
+        return best
+
+    def _limits(self, definition: Definition, work: Work, budget_s: float) -> Limits:
+        gb_per_s = self._rate("gb_per_s", budget_s, read_bytes=work.read_bytes, written_bytes=work.written_bytes)
+        limits = Limits(gb_per_s=gb_per_s, overhead_us=self._overhead_us)
+        if self._loose:
+            limits.is_tight = False
+            limits.note = f"the limits are those of PyTorch's operators, and no time is flagged, since {self._loose}"
+        dtypes = {spec.dtype for spec in definition.inputs.values() if spec.shape} & _MATRIX_DTYPES.keys()
+        if work.flops:
+            # Narrower floats are widened for elementwise work.
+            dtype = "float64" if dtypes == {DType.FLOAT64} else "float32"
+            limits.vector_gflops = vector = self._rate("vector_gflops", budget_s, dtype=dtype)
+            names = {name for dtype in dtypes for name in _MATRIX_DTYPES[dtype]} if work.matrix_flops else set()
+            limits.matrix_gflops = max([vector, *(self._rate("matrix_gflops", budget_s, dtype=n) for n in names)])
+        return limits
+
+    def locate(self, task: Locate) -> Reply:
+        key = task.model_dump_json(exclude={"measurements"})
+        if key not in self._work:
+            self._work[key] = self._count(task.definition, task.workload)
+        work = self._work[key]
+        try:
+            for budget_s in (_BUDGET_S, _SECOND_LOOK_S):
+                limits = self._limits(task.definition, work, budget_s)
+                points = [roofline.place(measurement, work, limits) for measurement in task.measurements]
+                if all(point.share <= 1 for point in points):
+                    break
+            return Reply(points=points)
+        except Failure as failure:
+            assert self._surveyor
+            self._surveyor.end()
+            self._surveyor = None
+            return Reply(error=f"the device's limits could not be measured: {failure.reason}")
+        finally:
+            if self._surveyor:
+                self._surveyor.park()

@@ -1,0 +1,46 @@
+"""The side of a worker that measures the device's limits. It runs none of the user's code."""
+
+import contextlib
+import functools
+
+import torch
+
+from kprof_pipeline.evaluate.limits.native import NativeProbes
+from kprof_pipeline.evaluate.limits.portable import PortableProbes, matrix_gflops, time_once_ns
+from kprof_pipeline.kernels.interface import UnavailableError
+from kprof_pipeline.timing.bench import TIMERS, flush_buffer
+
+
+class Surveyor:
+    def __init__(self, memory: int, device: str, backend: str, cold: bool) -> None:
+        self._device, self._backend, self._cold = torch.device(device), backend, cold
+
+    def load(self) -> str | None:
+        """Returns why the limits will be loose, if they will."""
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        self._timer = TIMERS[self._backend](self._device)
+        self._cache = flush_buffer(self._device) if self._cold else None
+        self._small_call = functools.partial(torch.neg, torch.ones(1, device=self._device))
+        self._probes: NativeProbes | PortableProbes = PortableProbes(self._device, self._timer, self._cache)
+        if self._device.type == "cpu":
+            try:
+                self._probes = NativeProbes(self._cache)
+            except (UnavailableError, OSError) as error:
+                return str(error)
+        return None
+
+    def time_small_call(self) -> int:
+        return time_once_ns(self._timer, self._small_call, self._cache)
+
+    def gb_per_s(self, read_bytes: int, written_bytes: int, budget_s: float) -> float:
+        return self._probes.gb_per_s(read_bytes, written_bytes, budget_s)
+
+    def vector_gflops(self, dtype: str, budget_s: float) -> float:
+        return self._probes.vector_gflops(getattr(torch, dtype), budget_s)
+
+    def matrix_gflops(self, dtype: str, budget_s: float) -> float:
+        """Zero if PyTorch has no product for the dtype on this device."""
+        with contextlib.suppress(RuntimeError):
+            return matrix_gflops(getattr(torch, dtype), self._device, budget_s)
+        return 0.0
