@@ -1,0 +1,21 @@
+"""Tools with which a coding agent reads its task, then has its kernel judged and profiled."""
+
+from kprof_pipeline.agents.benchmark import run_benchmark
+from kprof_pipeline.agents.ffi_prompt import FFI_PROMPT, FFI_PROMPT_SIMPLE
+from kprof_pipeline.agents.files import extract_solution_to_files, pack_solution_from_files
+from kprof_pipeline.agents.reading import list_definitions, list_workloads, show_definition, show_ffi_guide
+from kprof_pipeline.agents.schema import function_to_schema, get_all_tool_schemas
+
+__all__ = [
+    "FFI_PROMPT",
+    "FFI_PROMPT_SIMPLE",
+    "extract_solution_to_files",
+    "function_to_schema",
+    "get_all_tool_schemas",
+    "list_definitions",
+    "list_workloads",
+    "pack_solution_from_files",
+    "run_benchmark",
+    "show_definition",
+    "show_ffi_guide",
+]

@@ -1,0 +1,13 @@
+"""The tools that a model is offered. A new one is a function and a line here."""
+
+from collections.abc import Callable
+
+from kprof_pipeline.agents.benchmark import run_benchmark
+from kprof_pipeline.agents.reading import list_definitions, list_workloads, show_definition, show_ffi_guide
+
+Tool = Callable[..., str]
+
+READING: tuple[Tool, ...] = (list_definitions, show_definition, list_workloads, show_ffi_guide)
+"""Those that start no process."""
+_RUNNING: tuple[Tool, ...] = (run_benchmark,)
+TOOLS = {tool.__name__: tool for tool in READING + _RUNNING}
