@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 SanitizerType = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
 
@@ -19,6 +19,9 @@ class SanitizerResult(BaseModel):
     definition: str
     solution: str
     workload: str | None = None
+    """The one that was running when the fault showed."""
+    workloads: list[str] = []
+    """Those that ran to their end under the tool."""
     type: SanitizerType
     status: Literal["clean", "findings", "skipped", "error"]
     tool: str | None = None
@@ -26,12 +29,15 @@ class SanitizerResult(BaseModel):
     """Why it was skipped, or what went wrong."""
     findings: list[Finding] = []
     log: str = ""
+    """What the tool printed."""
 
 
 class RuleFinding(BaseModel):
     rule: str
     message: str
     estimated_gain_percent: float | None = None
+    scope: Literal["global", "local"] | None = None
+    """Whether the gain is of the kernel's duration, or only of the efficiency of one part of the hardware."""
 
 
 class KernelMetrics(BaseModel):
@@ -54,3 +60,7 @@ class NcuResult(BaseModel):
     report: str | None = None
     """The .ncu-rep file, relative to the run directory."""
     kernels: list[KernelMetrics] = []
+    page: str | None = None
+    """The file that holds `text`, relative to the run directory."""
+    text: str = Field(default="", exclude=True)
+    """The page that was asked for, as ncu prints it, or after an error what ncu printed. Too long to be stored here."""

@@ -23,3 +23,20 @@ def nvcc() -> list[str] | None:
 def version(*compiler: str) -> str:
     lines = subprocess.run([*compiler, "--version"], capture_output=True, text=True, check=False).stdout.splitlines()
     return next((line for line in lines if "release" in line), lines[0] if lines else "unknown")
+
+
+def is_clang() -> bool:
+    compiler = cxx()
+    return compiler is not None and "clang" in version(*compiler)
+
+
+def library(*names: str) -> str | None:
+    """The first of these that the C++ compiler has."""
+    if not (compiler := cxx()):
+        return None
+    for name in names:
+        asked = subprocess.run([*compiler, f"-print-file-name={name}"], capture_output=True, text=True, check=False)
+        # It answers with the bare name for one that it lacks.
+        if (path := Path(asked.stdout.strip())).is_absolute() and path.is_file():
+            return str(path)
+    return None

@@ -1,0 +1,1 @@
+"""Nsight Compute and the sanitizers: build the command, run it, parse the output."""

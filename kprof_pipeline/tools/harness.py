@@ -1,0 +1,115 @@
+"""The process that a tool watches. It builds one solution and calls it once on each workload.
+
+Inputs are made on the CPU and copied, so the only GPU kernels that it launches are the solution's.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
+from kprof_pipeline.evaluate.layout import Layout, Place, as_bytes, torch_dtype
+from kprof_pipeline.kernels.interface import BuildError, UnavailableError
+from kprof_pipeline.kernels.loading import Kernel, load_kernel
+from kprof_pipeline.schema import Workload
+from kprof_pipeline.timing.timer import synchronize
+from kprof_pipeline.tools.guards import Fenced
+from kprof_pipeline.tools.target import JOB_FILE, PROGRESS_FILE, Extent, Job, Progress
+
+
+class Harness:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._job = Job.model_validate_json((folder / JOB_FILE).read_bytes())
+        self._device = torch.device(self._job.target.machine.device)
+        self._progress = Progress()
+
+    def tell(self, **news: object) -> None:
+        self._progress = self._progress.model_copy(update=news)
+        draft = self._folder / "progress.draft"
+        draft.write_text(self._progress.model_dump_json(), encoding="utf-8")
+        draft.replace(self._folder / PROGRESS_FILE)
+
+    def _allocate(self, place: Place, stack: contextlib.ExitStack) -> torch.Tensor:
+        if self._job.mode != "guarded":
+            return torch.empty(place.shape, dtype=torch_dtype(place.dtype), device=self._device)
+        fenced = Fenced(place)
+        stack.callback(fenced.release)
+        return fenced.tensor
+
+    @contextlib.contextmanager
+    def _bound(self, kernel: Kernel, workload: Workload) -> Iterator[Callable[[], object]]:
+        """The call, with each tensor in an allocation of its own."""
+        target = self._job.target
+        layout = Layout(target.definition, workload)
+        # PyTorch's own threads would show up in a check for races.
+        torch.set_num_threads(1)
+        block = torch.empty(layout.input_bytes, dtype=torch.uint8)
+        values = Inputs(target.definition, workload, target.seed, target.dataset, block)
+        values.fill(AS_RECORDED)
+        with contextlib.ExitStack() as stack:
+            inputs = {place.name: self._allocate(place, stack) for place in layout.inputs}
+            outputs = {place.name: self._allocate(place, stack) for place in layout.outputs if kernel.writes_outputs}
+            for place in layout.inputs:
+                as_bytes(inputs[place.name]).copy_(place.bytes_in(block))
+            extents = [
+                Extent(name=f'{role} "{name}"', address=tensor.data_ptr(), size_bytes=tensor.nbytes)
+                for role, tensors in (("input", inputs), ("output", outputs))
+                for name, tensor in tensors.items()
+            ]
+            torch.set_num_threads(target.threads or target.machine.cores)
+            synchronize(self._device)
+            self.tell(running=workload.uuid, extents=extents)
+            named = values.scalars | inputs
+            yield functools.partial(kernel.function, *map(named.get, target.definition.inputs), *outputs.values())
+
+    def _call(self, kernel: Kernel, workload: Workload, *, profiled: bool = False) -> None:
+        profiler = torch.cuda.profiler.profile() if profiled else contextlib.nullcontext()
+        with self._bound(kernel, workload) as call, profiler:
+            call()
+            synchronize(self._device)
+
+    def run(self) -> None:
+        job, target = self._job, self._job.target
+        if job.runtime_symbol and not hasattr(ctypes.CDLL(None), job.runtime_symbol):
+            raise UnavailableError("needs the sanitizer's runtime library, which did not load")
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+        kernel = load_kernel(target.entrant.solution, target.definition, target.machine)
+        if job.mode == "profiled":
+            # A first call compiles and tunes, and launches kernels that later calls do not.
+            self._call(kernel, job.workloads[0])
+        self.tell(built=True)
+        for workload in job.workloads:
+            self._call(kernel, workload, profiled=job.mode == "profiled")
+            self.tell(running=None, done=[*self._progress.done, workload.uuid])
+        self.tell(finished=True)
+
+
+def main() -> None:
+    harness = Harness(Path.cwd())
+    if os.environ.pop("KPROF_PRELOADED", None):
+        # The compiler must not run under the sanitizer.
+        del os.environ["LD_PRELOAD"]
+    torch.set_grad_enabled(False)
+    try:
+        harness.run()
+    except UnavailableError as error:
+        harness.tell(unavailable=f"it {error}")
+    except BuildError as error:
+        harness.tell(error=f"it does not build: {error}")
+    except Exception as error:  # noqa: BLE001 - the solution's own code
+        traceback.print_exc()
+        harness.tell(error=f"{type(error).__name__}: {error}"[:1000])
+    sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
