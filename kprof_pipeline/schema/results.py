@@ -37,6 +37,11 @@ class Machine(BaseModel):
     def hardware(self) -> str:
         return self.gpu or self.cpu
 
+    @property
+    def is_known(self) -> bool:
+        """False for the machine of a job that a cluster has not started yet."""
+        return self.cores > 0
+
 
 class TraceRecord(BaseModel):
     source: str
@@ -48,6 +53,11 @@ class DedupRecord(BaseModel):
     policy: str
     traced: int
     kept: int
+    """By this run: in a shard, its part."""
+    kept_in_all_shards: int | None = None
+    """None unless the run is a shard, as is the hash."""
+    shards_hash: str | None = None
+    """Of the workloads that were divided. Shards go together only if it is the same."""
 
 
 class BenchRecord(BaseModel):
@@ -120,6 +130,7 @@ class StageState(BaseModel):
     state: Literal["pending", "running", "done", "failed", "interrupted", "left out"]
     reused_from: str | None = None
     error: str | None = None
+    steps_done: list[str] = []
 
 
 class Manifest(BaseModel):
@@ -129,7 +140,15 @@ class Manifest(BaseModel):
     machine: Machine
     stages: dict[Stage, StageState]
     inputs: dict[str, str] = {}
-    """A SHA-256 for each input: the trace set, the candidates and the shipped kernels."""
+    """A SHA-256 for each input: the trace set, the traced files, the candidates and the shipped kernels."""
+    stale_copies: list[str] = []
+    """The candidates that came from an earlier run's copies, and were not as their files even then."""
     rerun_of: str | None = None
     differences: list[str] = []
     """What is not as it was in the run that this one repeats."""
+    warnings: list[str] = []
+    """About the config."""
+
+    @property
+    def has_started(self) -> bool:
+        return any(stage.state not in ("pending", "left out") for stage in self.stages.values())

@@ -19,7 +19,7 @@ from kprof_pipeline.stages.reuse import candidate_sources, reused_stages, with_t
 from kprof_pipeline.store.files import user_path
 from kprof_pipeline.store.run import CandidateSources, RunDirectory
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
-from kprof_pipeline.system.devices import find_machine
+from kprof_pipeline.system.devices import find_machine, unknown_machine
 
 
 @dataclass
@@ -71,7 +71,7 @@ def selected(found: TraceSet, config: Config) -> TraceSet:
     return replace(found, definitions={name: found.definitions[name] for name in names})
 
 
-def _read_source(config: Config) -> TraceSet | None:
+def read_source(config: Config) -> TraceSet | None:
     if not isinstance(config.trace, DatasetTrace):
         if config.dataset:
             raise InputError(f"dataset is set, but trace is {config.trace.source}. Add trace=dataset, or dataset=null.")
@@ -123,17 +123,21 @@ def _check_bench(plan: Plan) -> None:
             check_lineup(plan, expected)
 
 
-def make_plan(config: Config, base: Path, original: RunDirectory | None, typed: Collection[str]) -> Plan:
+def make_plan(
+    config: Config, base: Path, original: RunDirectory | None, typed: Collection[str], *, here: bool = True
+) -> Plan:
     """Raises InputError for anything wrong that can be seen without running.
 
-    Relative paths start at `base`. `typed` has the top-level keys that the command line overrides.
+    Relative paths start at `base`. `typed` has the top-level keys that the command line overrides. Without `here`,
+    the run is for a cluster, whose devices this machine knows nothing of.
     """
     asked = _with_absolute_paths(config, base)
     reused = reused_stages(asked, original)
     config, warnings = with_their_settings(asked, reused, typed)
-    plan = Plan(config, find_machine(config.device), original, reused, warnings=warnings)
+    machine = find_machine(config.device) if here else unknown_machine(config.device)
+    plan = Plan(config, machine, original, reused, warnings=warnings)
     if plan.runs(Stage.TRACE):
-        plan.source = _read_source(config)
+        plan.source = read_source(config)
     inherited = Stage.BENCH in reused or config.candidates != asked.candidates
     holder = reused[Stage.TRACE] if inherited else original
     plan.candidates = candidate_sources(config, holder, fresh="candidates" in typed and not inherited)

@@ -42,12 +42,33 @@ def versions() -> dict[str, str]:
     return found
 
 
-def find_machine(device: str) -> Machine:
-    """The machine, with the device that the config key `device` asks for."""
+def _check_device(device: str) -> None:
     if sys.platform != "linux":
         raise InputError("running kernels needs Linux. On Windows, use WSL; on macOS, a Linux container.")
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
         raise InputError(f'device: "{device}" is not a device. Use auto, cpu, cuda or cuda:N.')
+
+
+def unknown_machine(device: str) -> Machine:
+    """Stands for a cluster's node until a job starts on it. It has a GPU unless the config asks for the CPU."""
+    _check_device(device)
+    return Machine(device="cpu" if device == "cpu" else "cuda:0", cpu="not known yet", cores=0, versions={})
+
+
+def forget_gpus() -> None:
+    """For after a change of the environment."""
+    _gpus.cache_clear()
+
+
+def devices_for(device: str) -> list[str]:
+    """The devices over which jobs may spread. Cards of another model than the first would make results differ."""
+    gpus = _gpus()[0] if device in ("auto", "cuda") else []
+    return [f"cuda:{index}" for index, card in enumerate(gpus) if card["gpu"] == gpus[0]["gpu"]] or [device]
+
+
+def find_machine(device: str) -> Machine:
+    """The machine, with the device that the config key `device` asks for."""
+    _check_device(device)
     machine = Machine(device="cpu", cpu=cpu_name(), cores=usable_cores(), versions=versions())
     if device == "cpu":
         return machine
