@@ -1,11 +1,13 @@
-"""Runs the stages in order, and keeps the manifest."""
+"""Runs the stages in order, and keeps the manifest. A new run, a resumed one and a sweep's job all go the same way."""
 
+import contextlib
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
 
 from kprof_pipeline.profiler.spans import Spans
 from kprof_pipeline.report.progress import Progress
+from kprof_pipeline.report.summary import summarize
 from kprof_pipeline.schema.config import Stage
 from kprof_pipeline.schema.errors import InputError, StageError
 from kprof_pipeline.schema.results import Manifest, StageState
@@ -13,69 +15,108 @@ from kprof_pipeline.stages import provenance
 from kprof_pipeline.stages.context import Context
 from kprof_pipeline.stages.plan import Plan
 from kprof_pipeline.stages.steps import STEPS
-from kprof_pipeline.store.replay import write_replay
+from kprof_pipeline.store.replay import read_replay, write_replay
 from kprof_pipeline.store.run import RunDirectory
 
 
-def _begin(context: Context, command: str) -> Manifest:
-    plan, run = context.plan, context.run
-    hashes = provenance.input_hashes(plan)
+def create_run(plan: Plan, run: RunDirectory, command: str, known: provenance.KnownHashes) -> None:
+    """Write all that `finish_run` needs, in another process or on another day."""
+    hashes = provenance.input_hashes(plan, known) | provenance.inherited_hashes(plan)
+    stages = {stage: StageState(state="pending" if plan.runs(stage) else "left out") for stage in Stage}
+    stages |= {stage: StageState(state="pending", reused_from=str(other.root)) for stage, other in plan.reused.items()}
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(),
         command=command,
         machine=plan.machine,
-        stages={s: StageState(state="pending" if plan.runs(s) or s in plan.reused else "left out") for s in Stage},
+        stages=stages,
         inputs=hashes,
+        stale_copies=list(provenance.stale_candidates(plan)),
         rerun_of=plan.original and str(plan.original.root),
-        differences=provenance.differences(plan, hashes),
+        differences=provenance.differences(plan, hashes, known),
+        warnings=plan.warnings,
     )
-    write_replay(run.replay, plan.config)
-    for files in plan.candidates:
-        run.candidates.append(files)
-    run.manifest.write(manifest)
-    context.progress.say(f"run: {run.root}, on {plan.machine.device} ({plan.machine.hardware})")
-    for warning in plan.warnings:
-        context.progress.warn(warning)
-    if plan.original:
-        context.progress.say(
-            f"repeating {plan.original.root}: {'what differs' if manifest.differences else 'nothing differs'}"
-        )
+    try:
+        write_replay(run.replay, plan.config)
+        run.candidates.write_lines(plan.candidates)
+        run.manifest.write(manifest)
+    except BaseException:
+        # An empty folder takes the same command again.
+        for path in (run.manifest.path, run.replay, run.candidates.path):
+            path.unlink(missing_ok=True)
+        raise
+
+
+def _begin(context: Context, manifest: Manifest) -> None:
+    machine, progress = context.plan.machine, context.progress
+    where = f"{context.run.root}, on {machine.device} ({machine.hardware})"
+    if manifest.has_started:
+        context.run.repair()
+        progress.say(f"resuming: {where}")
+        return
+    manifest.machine = machine
+    progress.say(f"run: {where}")
+    for warning in manifest.warnings:
+        progress.warn(warning)
+    if manifest.rerun_of:
+        with contextlib.suppress(InputError):  # the first run may be gone by now
+            before = RunDirectory(Path(manifest.rerun_of)).manifest.read().machine
+            manifest.differences += provenance.machine_changes(before, machine)
+        progress.say(f"repeating {manifest.rerun_of}: {'what differs' if manifest.differences else 'nothing differs'}")
         for difference in manifest.differences:
-            context.progress.say(f"  {difference}")
-    return manifest
+            progress.say(f"  {difference}")
+
+
+def _work(stage: Stage, context: Context, manifest: Manifest) -> None:
+    entry, supplier = manifest.stages[stage], context.plan.reused.get(stage)
+    # The bench goes on from its last result. Any other step is begun again from nothing.
+    if not entry.steps_done and (supplier or stage is not Stage.BENCH):
+        context.run.discard(stage)
+    if supplier:
+        context.progress.say(f"{stage}: taken from {supplier.root}")
+        context.run.take(stage, supplier)
+        return
+    for step in STEPS[stage]:
+        if (name := step.__module__.rpartition(".")[2]) not in entry.steps_done:
+            step(context)
+            entry.steps_done.append(name)
+            context.run.manifest.write(manifest)
 
 
 def _perform(stage: Stage, context: Context, manifest: Manifest) -> None:
-    entry, supplier = manifest.stages[stage], context.plan.reused.get(stage)
-    entry.state, entry.reused_from = "running", str(supplier.root) if supplier else None
-    context.run.manifest.write(manifest)
-    entry.state = "failed"  # unless it gets to the end
+    entry = manifest.stages[stage]
+    entry.state, entry.error = "running", None
     try:
-        with context.spans.span(stage.value):
-            if supplier:
-                context.progress.say(f"{stage}: taken from {supplier.root}")
-                context.run.take(stage, supplier)
-            else:
-                for step in STEPS[stage]:
-                    step(context)
-        entry.state = "done"
-    except KeyboardInterrupt:
-        entry.state = "interrupted"
-        raise
-    except (StageError, InputError, OSError) as error:
-        entry.error = str(error)
-        context.progress.record(traceback.format_exc())
-        raise StageError(f"the {stage} stage failed: {error}") from error
-    finally:
         context.run.manifest.write(manifest)
+        with context.spans.span(stage.value):
+            _work(stage, context, manifest)
+        entry.state = "done"
+        context.run.manifest.write(manifest)
+    except BaseException as error:
+        entry.state, entry.error = ("failed", str(error)) if isinstance(error, Exception) else ("interrupted", None)
+        # On a full disk the manifest goes on saying "running", which is resumed just the same.
+        with contextlib.suppress(OSError):
+            context.run.manifest.write(manifest)
+            if entry.error is not None:
+                context.progress.record(traceback.format_exc())
+        if isinstance(error, StageError | OSError):
+            raise StageError(f"the {stage} stage failed: {error}") from error
+        raise
 
 
-def run_pipeline(plan: Plan, folder: Path, command: str) -> None:
-    """Raises StageError if a stage fails. A kernel that fails is a result, not an error."""
-    run = RunDirectory(folder)
-    context = Context(plan, run, Progress(run.log), Spans())
-    manifest = _begin(context, command)
-    with context.spans.recording(folder, detailed=plan.config.instrumentation.detailed):
+def finish_run(plan: Plan, run: RunDirectory) -> None:
+    """Do the stages that are left. The caller holds the folder's lock.
+
+    Raises StageError if a stage fails, or InputError for a mistake that only running shows. A kernel that fails is a
+    result, not an error.
+    """
+    context, manifest = Context(plan, run, Progress(run.log), Spans()), run.manifest.read()
+    _begin(context, manifest)
+    with context.spans.recording(run.root, detailed=plan.config.instrumentation.detailed):
         for stage in Stage:
-            if manifest.stages[stage].state == "pending":
+            if manifest.stages[stage].state not in ("done", "left out"):
                 _perform(stage, context, manifest)
+
+
+def tripped_gates(run: RunDirectory) -> list[str]:
+    """From the results themselves, so that leaving out the report stage lets nothing through."""
+    return summarize(run).tripped if read_replay(run.replay).fail_on else []

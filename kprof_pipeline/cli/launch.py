@@ -15,9 +15,9 @@ from omegaconf import DictConfig, OmegaConf
 from kprof_pipeline.cli.compose import REPLAY, compose_job, for_hydra, jobs_of, plain_errors, store_replay, validated
 from kprof_pipeline.cli.experiments import CONF
 from kprof_pipeline.cli.overrides import parts_of, quote
-from kprof_pipeline.pipeline import run_pipeline
+from kprof_pipeline.cli.single import start_run
 from kprof_pipeline.report.text import printable
-from kprof_pipeline.schema.errors import InputError, StageError
+from kprof_pipeline.schema.errors import GateError, InputError, StageError
 from kprof_pipeline.stages.plan import Plan, absolute, check_destination, make_plan
 from kprof_pipeline.store.replay import literal
 from kprof_pipeline.store.run import RunDirectory
@@ -55,8 +55,8 @@ class _SweepJob:
         try:
             plan = make_plan(validated(composed), self.base, self.launch.original, self.launch.typed)
             check_destination(plan, folder, "hydra.sweep.subdir")
-            run_pipeline(plan, folder, self.launch.command)
-        except (InputError, StageError, OSError) as error:
+            start_run(plan, folder, self.launch.command)
+        except (InputError, StageError, GateError, OSError) as error:
             # An exception would end the whole sweep. The job's manifest shows that it did not finish.
             print(printable(f"error: {folder}: {error}"), file=sys.stderr)
 
@@ -131,7 +131,7 @@ def start(launch: Launch) -> None:
         plan, jobs, key, folder = _check(launch, overrides, base)
         overrides.append(f"{key}={quote(literal(str(folder)))}")
         if not launch.sweeping:
-            _call_hydra(launch, lambda _: run_pipeline(plan, folder, launch.command), overrides)
+            _call_hydra(launch, lambda _: start_run(plan, folder, launch.command), overrides)
             return
         _call_hydra(launch, _SweepJob(launch, base), ["--multirun", *overrides])
     if (finished := _finished(folder)) < jobs:

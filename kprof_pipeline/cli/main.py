@@ -70,7 +70,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _folder(path: str) -> Path:
+def existing_folder(path: str) -> Path:
     folder = user_path(path).resolve()
     if not folder.is_dir():
         raise InputError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. Check the path.")
@@ -93,14 +93,14 @@ def _launch(options: argparse.Namespace, command: str) -> None:
     if options.words[:1] == ["rerun"]:
         if len(options.words) < 2:
             raise InputError("rerun needs a run directory: kprof rerun RUN_DIR [key=value ...]")
-        launch.original, launch.overrides = RunDirectory.open(_folder(options.words[1])), options.words[2:]
+        launch.original, launch.overrides = RunDirectory.open(existing_folder(options.words[1])), options.words[2:]
     elif options.config_path and options.config_name in ("replay", "replay.yaml"):
-        launch.original = RunDirectory.open(_folder(options.config_path))
+        launch.original = RunDirectory.open(existing_folder(options.config_path))
     else:
-        launch.config_path = _folder(options.config_path) if options.config_path else launch.config_path
+        launch.config_path = existing_folder(options.config_path) if options.config_path else launch.config_path
         launch.config_name = options.config_name or launch.config_name
     launch.script_args = options.script_args
-    launch.config_dir = _folder(options.config_dir) if options.config_dir else None
+    launch.config_dir = existing_folder(options.config_dir) if options.config_dir else None
     if options.cfg or options.info or options.hydra_help:
         launch.hydra_flags = [
             f"--{name}={getattr(options, name)}" for name in ("cfg", "info", "package") if getattr(options, name)
@@ -151,8 +151,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except GateError as error:
         print(printable(f"failed: {error}"), file=sys.stderr)
         return 3
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except KeyboardInterrupt as advice:
+        print(printable(f"interrupted. {advice}" if advice.args else "interrupted"), file=sys.stderr)
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)

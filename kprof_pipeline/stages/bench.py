@@ -1,24 +1,34 @@
 """bench: checks and times each solution on each workload. Raw samples go to `bench/`, evaluations to `dataset/`."""
 
+import errno
+import os
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from kprof_pipeline.analysis import statistics, traffic
 from kprof_pipeline.catalog.operation import Constants
 from kprof_pipeline.evaluate.client import Judge
+from kprof_pipeline.evaluate.messages import REFERENCE
+from kprof_pipeline.kernels.cache import cache_root
 from kprof_pipeline.schema import Definition, Trace
+from kprof_pipeline.schema.config import Stage
 from kprof_pipeline.schema.results import BenchRecord, Machine, Measurement
 from kprof_pipeline.schema.solution import Entrant
 from kprof_pipeline.schema.trace import Environment, Evaluation, Performance, Status
 from kprof_pipeline.stages.context import Context
 from kprof_pipeline.stages.lineup import is_selected, line_up
 from kprof_pipeline.stages.plan import selected
-from kprof_pipeline.store.trace_set import load_trace_set
+from kprof_pipeline.store.files import check_room
+from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.store.writer import TraceSetWriter
 
 # Solutions measured together. Each keeps its processes alive, so this bounds the memory.
 PANEL_SIZE = 8
+_ROOM_TO_BUILD_BYTES = 128 << 20
 
 
 def _panels(entrants: Sequence[Entrant], baseline: str) -> Iterator[list[Entrant]]:
@@ -48,51 +58,124 @@ def _evaluation(measurement: Measurement, machine: Machine) -> Evaluation:
     return evaluation
 
 
+def _check_room(measurements: Sequence[Measurement]) -> None:
+    """A build that found no room on the disk says nothing about the solution, and must not become its result."""
+    texts = [f"{each.reason} {each.log}" for each in measurements if each.status is not Status.PASSED]
+    for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if any(os.strerror(number) in text for text in texts):
+            for folder in (cache_root(), Path(tempfile.gettempdir())):
+                check_room(folder, _ROOM_TO_BUILD_BYTES)
+
+
+class _Sheet:
+    """One definition's results: those that the run already has, and where new ones go."""
+
+    def __init__(self, context: Context, definition: Definition, entrants: Sequence[Entrant]) -> None:
+        self._context, self._definition = context, definition
+        self._names = {entrant.label: entrant.solution.name for entrant in entrants}
+        self._writer = TraceSetWriter(context.run.dataset)
+        self._measured: set[tuple[str, str]] = set()
+
+    def has(self, label: str, trace: Trace) -> bool:
+        return (label, trace.workload.uuid) in self._measured
+
+    def recall(self, measurements: Sequence[Measurement], dataset: TraceSet) -> None:
+        """Take in what was measured before an interruption, which may have come ahead of its evaluation."""
+        traces = {trace.workload.uuid: trace for trace in dataset.workloads[self._definition.name]}
+        evaluated = {(trace.solution, trace.workload.uuid) for trace in dataset.traces.get(self._definition.name, [])}
+        for each in measurements:
+            self._measured.add((each.solution, each.workload))
+            if (self._names[each.solution], each.workload) not in evaluated:
+                self._evaluate(each, traces[each.workload])
+
+    def add(self, measurements: Sequence[Measurement], trace: Trace) -> None:
+        self._context.run.measurements.append(*measurements)
+        for each in measurements:
+            self._measured.add((each.solution, each.workload))
+            self._evaluate(each, trace)
+
+    def _evaluate(self, measurement: Measurement, trace: Trace) -> None:
+        if measurement.status.judges_solution:
+            evaluation = _evaluation(measurement, self._context.plan.machine)
+            update = {"solution": self._names[measurement.solution], "evaluation": evaluation}
+            self._writer.add_evaluation(self._definition, trace.model_copy(update=update))
+
+
+def _against_reference(measurements: Sequence[Measurement], baseline: str) -> None:
+    for each in measurements:
+        if each.status is Status.PASSED:
+            each.baseline_samples_ns = None
+            each.notes.append(f"compared with the reference, since {each.definition} has no solution named {baseline}")
+
+
 def _measure(
-    context: Context, judge: Judge, definition: Definition, traces: list[Trace], entrants: list[Entrant]
+    context: Context, judge: Judge, definition: Definition, traces: list[Trace], entrants: list[Entrant], sheet: _Sheet
 ) -> None:
-    writer, baseline = TraceSetWriter(context.run.dataset), judge.terms.config.baseline
-    names = {entrant.label: entrant.solution.name for entrant in entrants}
-    for entrant in entrants:
-        writer.write_solution(definition, entrant.solution)
-        context.run.entrants.append(entrant)
+    baseline = judge.terms.config.baseline
     traces = sorted(traces, key=lambda trace: traffic.size_bytes(definition, trace.workload))
-    for number, panel in enumerate(_panels(entrants, baseline)):
-        context.progress.say(f"bench: {definition.name}: building and starting {', '.join(e.label for e in panel)}")
-        judge.convene(definition, panel)
+    for panel in _panels(entrants, baseline):
+        convened: list[Entrant] = []
         for position, trace in enumerate(traces, start=1):
+            if not (wanted := {entrant.label for entrant in panel if not sheet.has(entrant.label, trace)}):
+                continue
+            if (members := [entrant for entrant in panel if entrant.label in (*wanted, baseline)]) != convened:
+                labels = ", ".join(entrant.label for entrant in members)
+                context.progress.say(f"bench: {definition.name}: building and starting {labels}")
+                judge.convene(definition, convened := members)
             with context.spans.span(f"{definition.name} {trace.workload.describe()}"):
-                measurements = [m for m in judge.measure(trace.workload) if number == 0 or m.solution != baseline]
-            for measurement in measurements:
-                context.run.measurements.append(measurement)
-                if measurement.status.judges_solution:
-                    evaluation = _evaluation(measurement, context.plan.machine)
-                    update = {"solution": names[measurement.solution], "evaluation": evaluation}
-                    writer.add_evaluation(definition, trace.model_copy(update=update))
+                measurements = [each for each in judge.measure(trace.workload) if each.solution in wanted]
+            _check_room(measurements)
+            if baseline not in (REFERENCE, *(entrant.label for entrant in panel)):
+                _against_reference(measurements, baseline)
+            sheet.add(measurements, trace)
             context.progress.measured(f"[{position}/{len(traces)}] {trace.workload.describe()}", measurements)
+
+
+def _enlist(context: Context, judge: Judge, dataset: TraceSet) -> None:
+    """Record the solutions and the terms, once: a resumed run measures the very same ones."""
+    config, run = context.plan.config, context.run
+
+    def identify(definition: Definition, operation: str) -> Constants | None:
+        if not dataset.workloads.get(definition.name):
+            return None
+        reply = judge.identify(definition, operation)
+        if reply.constants is None:
+            why = f"its reference failed ({reply.error})" if reply.error else "it computes something else"
+            context.progress.warn(f"{definition.name} gets no shipped {operation} kernel: {why}")
+        return reply.constants
+
+    offered = replace(dataset, solutions=load_trace_set(run.traced).solutions)
+    entrants = [
+        entrant
+        for entrant in line_up(config, offered, context.plan.candidates, identify)
+        if is_selected(config, entrant.label) and dataset.workloads.get(entrant.solution.definition)
+    ]
+    run.discard(Stage.BENCH)
+    writer = TraceSetWriter(run.dataset)
+    for entrant in entrants:
+        writer.write_solution(dataset.definitions[entrant.solution.definition], entrant.solution)
+    run.entrants.write_lines(entrants)
+    served = {entrant.solution.definition for entrant in entrants}
+    unmeasured = [name for name in dataset.definitions if dataset.workloads.get(name) and name not in served]
+    run.bench_record.write(BenchRecord(machine=context.plan.machine, config=judge.terms.config, unmeasured=unmeasured))
 
 
 def run(context: Context) -> None:
     config = context.plan.config
     dataset = selected(load_trace_set(context.run.dataset), config)
-    dataset = replace(dataset, solutions=load_trace_set(context.run.traced).solutions)
     with context.device(), context.judge(config.bench) as judge:
-
-        def identify(definition: Definition, operation: str) -> Constants | None:
-            reply = judge.identify(definition, operation)
-            if reply.constants is None:
-                why = f"its reference failed ({reply.error})" if reply.error else "it computes something else"
-                context.progress.warn(f"{definition.name} gets no shipped {operation} kernel: {why}")
-            return reply.constants
-
-        entrants: dict[str, list[Entrant]] = {name: [] for name in dataset.definitions}
-        for entrant in line_up(config, dataset, context.plan.candidates, identify):
-            if is_selected(config, entrant.label):
-                entrants[entrant.solution.definition].append(entrant)
-        unmeasured = [name for name, own in entrants.items() if not own]
-        context.run.bench_record.write(
-            BenchRecord(machine=context.plan.machine, config=judge.terms.config, unmeasured=unmeasured)
-        )
+        if not context.run.bench_record.find():
+            _enlist(context, judge, dataset)
+        entrants: dict[str, list[Entrant]] = defaultdict(list)
+        for entrant in context.run.entrants.lines():
+            entrants[entrant.solution.definition].append(entrant)
+        earlier: dict[str, list[Measurement]] = defaultdict(list)
+        for measurement in context.run.measurements.lines():
+            earlier[measurement.definition].append(measurement)
+        if earlier:
+            context.progress.say(f"bench: results kept from before: {sum(map(len, earlier.values())):,}")
         for name, definition in dataset.definitions.items():
-            if entrants[name] and dataset.workloads.get(name):
-                _measure(context, judge, definition, dataset.workloads[name], entrants[name])
+            if entrants[name]:
+                sheet = _Sheet(context, definition, entrants[name])
+                sheet.recall(earlier.pop(name, []), dataset)
+                _measure(context, judge, definition, dataset.workloads[name], entrants[name], sheet)

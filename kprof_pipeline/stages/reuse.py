@@ -29,11 +29,15 @@ def _same_trace(config: Config, saved: Config, original: RunDirectory) -> bool:
     return set(config.definitions or ["*"]) <= load_trace_set(original.traced).definitions.keys()
 
 
+def _took_all(run: RunDirectory) -> bool:
+    return all(entry.state == "done" for entry in run.manifest.read().stages.values() if entry.reused_from)
+
+
 def reused_stages(config: Config, original: RunDirectory | None) -> dict[Stage, RunDirectory]:
     saved = read_replay(original.replay) if original else None
     # A run holds all that it took from another, so repeating it does not need that other.
     supplier = original
-    if config.from_run and not (saved and saved.from_run == config.from_run):
+    if config.from_run and not (original and saved and saved.from_run == config.from_run and _took_all(original)):
         try:
             supplier = RunDirectory.open(Path(config.from_run))
         except InputError as error:

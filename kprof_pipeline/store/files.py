@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -56,11 +57,41 @@ def write_model(path: Path, model: BaseModel) -> None:
 
 
 def append_line(path: Path, line: str) -> None:
+    """The line is on the disk when this returns. If there is no room for all of it, the file stays as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
-        file.write(line + "\n")
-        file.flush()
-        os.fsync(file.fileno())
+    with path.open("ab", buffering=0) as file:
+        size, rest = file.tell(), memoryview(f"{line}\n".encode())
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise
+
+
+def drop_torn_line(path: Path) -> None:
+    """Cut off a last line that has no end, so that the next one does not run into it."""
+    with path.open("rb+") as file:
+        whole = sum(len(line) for line in file if line.endswith(b"\n"))
+        if whole < file.tell():
+            file.truncate(whole)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Remove what `replacing` left under a folder when its process was killed."""
+    for draft in folder.rglob(f".{'[0-9a-f]' * 16}.tmp"):
+        draft.unlink()
+
+
+def check_room(folder: Path, size_bytes: int) -> None:
+    """Raises OSError unless a file of this size can be written there. Only trying it shows a quota or a limit."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, size_bytes)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None
 
 
 def walk(folder: Path) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """A run directory: where each thing lies in it."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -22,13 +22,14 @@ from kprof_pipeline.schema.results import (
 )
 from kprof_pipeline.schema.roofline import RooflineRecord
 from kprof_pipeline.schema.solution import Entrant, SourceFile
-from kprof_pipeline.store.files import append_line, write_model
+from kprof_pipeline.store.files import append_line, drop_torn_line, remove_drafts, replacing, write_model
 from kprof_pipeline.store.writer import link_or_copy
 
 _M = TypeVar("_M", bound=BaseModel)
 
 _OUTPUTS = {
     Stage.TRACE: ["traced"],
+    Stage.DEDUP: ["dataset"],
     Stage.BENCH: ["bench", "dataset/solutions", "dataset/traces"],
     Stage.PROFILE: ["profile"],
 }
@@ -59,8 +60,12 @@ class Record(Generic[_M]):
     def write(self, value: _M) -> None:
         write_model(self.path, value)
 
-    def append(self, value: _M) -> None:
-        append_line(self.path, value.model_dump_json())
+    def append(self, *values: _M) -> None:
+        append_line(self.path, "\n".join(value.model_dump_json() for value in values))
+
+    def write_lines(self, values: Iterable[_M]) -> None:
+        with replacing(self.path) as file:
+            file.writelines(value.model_dump_json() + "\n" for value in values)
 
     def lines(self) -> Iterator[_M]:
         if self.path.exists():
@@ -85,11 +90,19 @@ class _Format(BaseModel):
     format: int
 
 
+def check_format(path: Path) -> None:
+    if (found := Record(path, _Format).read().format) > RUN_FORMAT:
+        raise InputError(
+            f"{path.parent} has format {found}, and this version reads {RUN_FORMAT}. Upgrade kprof_pipeline."
+        )
+
+
 class RunDirectory:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.replay = root / "replay.yaml"
         self.log = root / "run.log"
+        self.instrumentation = root / "instrumentation.yaml"
         self.traced = root / "traced"
         self.dataset = root / "dataset"
         self.profile = root / "profile"
@@ -115,12 +128,28 @@ class RunDirectory:
             inner = min(root.glob("*/manifest.json"), default=None)
             advice = f" Did you mean {inner.parent}?" if inner else ""
             raise InputError(f"{root} is not a run directory: it has no manifest.json.{advice}")
-        if (found := Record(run.manifest.path, _Format).read().format) > RUN_FORMAT:
-            raise InputError(f"{root} has format {found}, and this version reads {RUN_FORMAT}. Upgrade kprof_pipeline.")
+        check_format(run.manifest.path)
         return run
+
+    def is_finished(self) -> bool:
+        stages = self.manifest.read().stages.values()
+        # The instrumentation is the last thing that a run writes.
+        return all(stage.state in ("done", "left out") for stage in stages) and self.instrumentation.exists()
 
     def done(self) -> set[Stage]:
         return {stage for stage, entry in self.manifest.read().stages.items() if entry.state == "done"}
+
+    def repair(self) -> None:
+        """Remove what was half written when the run was killed."""
+        remove_drafts(self.root)
+        for path in (*self.root.glob("bench/*.jsonl"), *self.dataset.glob("traces/*/*.jsonl")):
+            drop_torn_line(path)
+
+    def discard(self, stage: Stage) -> None:
+        """Remove what an unfinished stage wrote."""
+        for place in _OUTPUTS.get(stage, []):
+            if (self.root / place).exists():
+                shutil.rmtree(self.root / place)
 
     def take(self, stage: Stage, other: "RunDirectory") -> None:
         """Copy in what a stage wrote in another run."""

@@ -1,30 +1,99 @@
-"""One lock for each device, shared by all runs on the machine, so that no two measurements overlap."""
+"""Locks on devices and on run directories. The kernel holds them, so they end with their process, however that ends."""
 
 import contextlib
+import errno
 import os
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
+from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.results import Machine
+
+# The jobs of a sweep that was killed take a moment to follow it.
+_GRACE_S = 1.0
+_shares: list[int] = []
+"""This process's shared hold on the CPU, while it is in `yielding_to_measurements`."""
+
+
+def _flock(descriptor: int, *flags: str) -> None:
+    import fcntl  # on other systems, there is a message to give before this fails
+
+    fcntl.flock(descriptor, sum(getattr(fcntl, f"LOCK_{flag}") for flag in flags))
+
+
+def _take_if_free(descriptor: int) -> bool:
+    try:
+        _flock(descriptor, "EX", "NB")
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _device_file(name: str) -> Iterator[int]:
+    # Not TMPDIR: a scheduler gives each job its own.
+    folder = Path(os.environ.get("KPROF_LOCK_DIR", "/tmp/kprof-locks"))
+    folder.mkdir(parents=True, exist_ok=True)
+    with _opened(folder / f"{name}.lock") as descriptor:
+        with contextlib.suppress(PermissionError):
+            # Other users measure on the same device. Without the sticky bit, they may open each other's lock files.
+            folder.chmod(0o777)
+        with contextlib.suppress(PermissionError):
+            os.fchmod(descriptor, 0o666)
+        yield descriptor
 
 
 @contextlib.contextmanager
 def device_lock(machine: Machine, on_wait: Callable[[str], None]) -> Iterator[None]:
-    # Not TMPDIR: a scheduler gives each job its own.
-    folder = Path(os.environ.get("KPROF_LOCK_DIR", "/tmp/kprof-locks"))
-    folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.suppress(PermissionError):
-        # Other users measure on the same device. Without the sticky bit, they may open each other's lock files.
-        folder.chmod(0o777)
-    lock = FileLock(folder / f"{machine.gpu_uuid or 'cpu'}.lock", mode=0o666)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        on_wait(f"waiting for another run to finish with {machine.device}")
-        lock.acquire(poll_interval=0.25)
-    try:
+    """One lock for each device, shared by all runs on the machine, so that no two measurements overlap."""
+    for share in _shares:
+        _flock(share, "UN")
+    with _device_file(machine.gpu_uuid or "cpu") as descriptor:
+        if not _take_if_free(descriptor):
+            on_wait(f"waiting for another run to finish with {machine.device}")
+            _flock(descriptor, "EX")
         yield
-    finally:
-        lock.release()
+    # After an exception the run only records how it ended, and must not wait for that.
+    for share in _shares:
+        _flock(share, "SH")
+
+
+@contextlib.contextmanager
+def yielding_to_measurements() -> Iterator[None]:
+    """Work that would disturb a measurement on the CPU: it overlaps with its like, and never with one of those."""
+    with _device_file("cpu") as descriptor:
+        _flock(descriptor, "SH")
+        _shares.append(descriptor)
+        try:
+            yield
+        finally:
+            _shares.pop()
+
+
+@contextlib.contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Raises InputError if another process is working in the folder."""
+    with _opened(folder / ".lock") as descriptor:
+        deadline = time.monotonic() + _GRACE_S
+        try:
+            while not _take_if_free(descriptor):
+                if time.monotonic() > deadline:
+                    holder = os.read(descriptor, 200).decode(errors="replace").strip() or "another process"
+                    raise InputError(f"{folder} is in use by {holder}. Wait for it to end, or stop it.")
+                time.sleep(0.05)
+            os.write(descriptor, f"process {os.getpid()} on {os.uname().nodename}".ljust(100).encode())
+        except OSError as error:
+            # Some cluster file systems have no locks, and a full disk has no room for the name.
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSPC, errno.EDQUOT):
+                raise
+        yield
