@@ -1,6 +1,16 @@
-"""The operations that ship with the package: their definitions, references and kernels."""
+"""The operations that ship with the package: their definitions, how to recognise them, and their kernels.
 
-from kprof_pipeline.catalog import rmsnorm
+Importing it brings in no torch.
+"""
+
+from kprof_pipeline.catalog import attention, gated, layernorm, linear, rmsnorm, rope
 from kprof_pipeline.catalog.operation import Operation
 
-OPERATIONS: dict[str, Operation] = {"rmsnorm": rmsnorm.OPERATION}
+OPERATIONS: dict[str, Operation] = {
+    "rmsnorm": rmsnorm.OPERATION,
+    "layernorm": layernorm.OPERATION,
+    "linear": linear.OPERATION,
+    "attention": attention.OPERATION,
+    "rope": rope.OPERATION,
+    "gated": gated.OPERATION,
+}

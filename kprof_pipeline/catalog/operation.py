@@ -1,8 +1,8 @@
 """What the catalog knows of an operation."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,38 @@ Constants = dict[str, float]
 
 
 @dataclass(frozen=True)
+class Match:
+    """One way to read a program's call as a call of a definition. It is checked before it is believed."""
+
+    definition: Definition
+    inputs: Callable[..., Sequence[Any]]
+    """From the call's arguments to the definition's inputs."""
+    result: Callable[[Any, Sequence[Any]], Any]
+    """From the definition's output, and the call's positional arguments, to what the call returns."""
+    original: Callable[..., Any]
+    """The program's own code, as a function of the definition's inputs."""
+
+
+Reader = Callable[..., Iterable[Match]]
+"""Takes a call's arguments, and gives the readings that their forms allow."""
+
+
+@dataclass(frozen=True)
 class Operation:
-    kernels: list[Path]
-    has_signature: Callable[[Definition], bool]
-    """Whether the inputs and outputs are this operation's. Executes nothing."""
-    identify: Callable[[Definition, Callable[..., Any]], Constants | None]
+    builtins: Mapping[str, Reader] = field(default_factory=dict)
+    """For PyTorch's own functions, by their full names."""
+    module: Reader | None = None
+    """For a module that is called with one tensor. It takes both."""
+    function: Reader | None = None
+    """For a function that a module's `forward` calls. It takes the function, and then its arguments."""
+    function_arity: int = 0
+    """How many arguments such a function requires."""
+    kernels: Sequence[Path] = ()
+    has_signature: Callable[[Definition], bool] = lambda _: False
+    """Whether the inputs and outputs are those of the kernels. Executes nothing."""
+    suits: Callable[[Path, Definition], bool] = lambda *_: True
+    """Whether a kernel is for this signature, where there are several."""
+    identify: Callable[[Definition, Callable[..., Any]], Constants | None] = lambda *_: None
     """Calls a definition's reference to learn its constants. None if it computes something else."""
 
 

@@ -9,7 +9,7 @@ import torch
 from kprof_pipeline.analysis.selection import matches
 from kprof_pipeline.analysis.traffic import output_bytes
 from kprof_pipeline.catalog import OPERATIONS
-from kprof_pipeline.evaluate.compare import compare, same_bytes
+from kprof_pipeline.evaluate.compare import RTOL, compare, same_bytes
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
 from kprof_pipeline.evaluate.layout import Layout, map_block
@@ -21,6 +21,7 @@ from kprof_pipeline.kernels.loading import load_kernel
 from kprof_pipeline.kernels.targets import reference_solution
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.config import Tolerance
+from kprof_pipeline.schema.definition import ROUNDS_EACH_STEP
 from kprof_pipeline.schema.trace import Correctness, Status
 
 # A reference that draws random numbers may agree with itself once by luck.
@@ -37,6 +38,9 @@ class Oracle:
         self._tolerance = next(
             (value for glob, value in tolerances if matches(self._definition.name, glob)), Tolerance()
         )
+        dtype = next(iter(self._definition.outputs.values())).dtype
+        if ROUNDS_EACH_STEP in self._definition.tags and self._tolerance.rtol is None and dtype in RTOL:
+            self._tolerance = self._tolerance.model_copy(update={"rtol": 2 * RTOL[dtype]})
 
     def load(self) -> None:
         if self._device.type == "cuda":
@@ -46,10 +50,9 @@ class Oracle:
         ).function
 
     def identify(self, operation: str) -> dict[str, float] | None:
-        def on_device(*arguments: torch.Tensor) -> torch.Tensor:
+        def on_device(*arguments: torch.Tensor) -> list[torch.Tensor]:
             result = self._reference(*(argument.to(self._device) for argument in arguments))
-            first: torch.Tensor = result[0] if isinstance(result, tuple | list) else result
-            return first.cpu()
+            return [output.cpu() for output in (result if isinstance(result, tuple | list) else [result])]
 
         return OPERATIONS[operation].identify(self._definition, on_device)
 

@@ -13,6 +13,8 @@ from kprof_pipeline.schema.names import AnyCase, Name, Text, Texts
 
 STREAMS_WEIGHTS = "cache:cold"
 """The tag of an operation that reads weights or a KV cache, which a model does not find in the processor's caches."""
+ROUNDS_EACH_STEP = "tolerance:double"
+"""The tag of an operation that programs compute in several rounded steps. Its default tolerance is twice the usual."""
 
 
 class DType(StrEnum):

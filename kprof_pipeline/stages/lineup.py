@@ -31,7 +31,8 @@ def shipped_entrants(operation: str, definition: Definition, constants: Constant
         candidate = Candidate(path=str(path))
         files = gather_sources(candidate)
         files.sources[0].content = with_constants(files.sources[0].content, constants)
-        entrants += entrants_of(candidate, files, [definition])
+        if OPERATIONS[operation].suits(path, definition):
+            entrants += entrants_of(candidate, files, [definition])
     for entrant in entrants:
         entrant.solution.author = "kprof_pipeline"
     return entrants

@@ -1,27 +1,77 @@
 """RMSNorm: each row divided by its root mean square, times a weight."""
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kprof_pipeline.catalog.operation import Constants, Operation, with_constants
+from kprof_pipeline.catalog.forms import define, eps_suffix, float_type
+from kprof_pipeline.catalog.leaves import like_input, own_parameters, rows_and
+from kprof_pipeline.catalog.operation import Constants, Match, Operation, with_constants
 from kprof_pipeline.schema import Definition
-from kprof_pipeline.schema.definition import ConstAxis, DType, TensorSpec, VarAxis
+from kprof_pipeline.schema.definition import DType
 
 _HERE = Path(__file__).parent
+_REFERENCE = """import torch
+
+EPS = 1e-5
+
+
+def run(hidden_states, weight=None):
+    rows = hidden_states.to(torch.promote_types(hidden_states.dtype, torch.float32))
+    rows = rows * (rows.square().mean(-1, keepdim=True) + EPS).rsqrt()
+    return (rows if weight is None else rows * weight.to(rows.dtype)).to(hidden_states.dtype)
+"""
+
+
+@functools.cache
+def _definition(width: int, dtype: DType, eps: float, weighted: bool) -> Definition:
+    return define(
+        f"rmsnorm_h{width}{'' if weighted else '_noweight'}{eps_suffix(eps)}",
+        dtype,
+        description=f"RMSNorm over rows of {width}, with epsilon {eps}.",
+        sizes={"hidden_size": width},
+        inputs={"hidden_states": "batch_size hidden_size"} | ({"weight": "hidden_size"} if weighted else {}),
+        outputs={"output": "batch_size hidden_size"},
+        reference=with_constants(_REFERENCE, {"EPS": eps}),
+    )
 
 
 def definition(hidden_size: int, dtype: DType, eps: float) -> Definition:
-    rows = TensorSpec(shape=["batch_size", "hidden_size"], dtype=dtype)
-    return Definition(
-        name=f"rmsnorm_h{hidden_size}",
-        op_type="rmsnorm",
-        description=f"RMSNorm over rows of {hidden_size}, with epsilon {eps}.",
-        axes={"batch_size": VarAxis(), "hidden_size": ConstAxis(value=hidden_size)},
-        inputs={"hidden_states": rows, "weight": TensorSpec(shape=["hidden_size"], dtype=dtype)},
-        outputs={"output": rows},
-        reference=with_constants((_HERE / "reference.py").read_text(), {"EPS": eps}),
-    )
+    """For a set with one RMSNorm, whose name need not tell it from others."""
+    return _definition(hidden_size, dtype, eps, True).model_copy(update={"name": f"rmsnorm_h{hidden_size}"}, deep=True)
+
+
+def _read_builtin(
+    input: Any, normalized_shape: Sequence[int], weight: Any = None, eps: float | None = None
+) -> Iterator[Match]:
+    import torch
+
+    shape, width = input.shape, math.prod(normalized_shape)
+
+    def inputs(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
+        return input.reshape(-1, width), *([] if weight is None else [weight.reshape(width)])
+
+    if dtype := float_type(input, weight):
+        # None is the epsilon of the type that the arithmetic is done in.
+        value = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps if eps is None else float(eps)
+        yield Match(
+            _definition(width, dtype, value, weight is not None),
+            inputs,
+            lambda output, _: output.view(shape),
+            lambda x, weight=None: torch.rms_norm(x, (width,), weight, eps),
+        )
+
+
+def _read_module(module: Any, x: Any) -> Iterator[Match]:
+    from kprof_pipeline.catalog.probing import norm_epsilon, on_rows
+
+    own, width = own_parameters(module), x.shape[-1]
+    if (dtype := float_type(x, *own.values())) and [each.shape for each in own.values()] == [(width,)]:
+        original = on_rows(module, [*own], x)
+        found = _definition(width, dtype, norm_epsilon(original, width, 1, x.device), True)
+        yield Match(found, rows_and([*own], width), like_input, original)
 
 
 def _has_signature(candidate: Definition) -> bool:
@@ -42,6 +92,8 @@ def _identify(candidate: Definition, reference: Callable[..., Any]) -> Constants
 
 
 OPERATION = Operation(
+    builtins={"torch.rms_norm": _read_builtin},
+    module=_read_module,
     kernels=[
         _HERE / "kernels" / name
         for name in ("torch_rms_norm.py", "torch_compile.py", "cpp_simd.cpp", "triton_rows.py", "cuda_rows.cu")

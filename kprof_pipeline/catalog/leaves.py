@@ -1,0 +1,20 @@
+"""What the readers of modules have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+def own_parameters(module: Any) -> dict[str, Any]:
+    """The parameters of a module that has no other state. Empty for any other."""
+    own = dict(module.named_parameters(recurse=False))
+    return own if len(own) == len([*module.parameters(), *module.buffers()]) else {}
+
+
+def rows_and(names: Sequence[str], width: int) -> Any:
+    """For `Match.inputs`: a module's input as a matrix, and then its named parameters."""
+    return lambda module, x: (x.reshape(-1, width), *[module._parameters[name] for name in names])
+
+
+def like_input(output: Any, arguments: Sequence[Any]) -> Any:
+    """For `Match.result`: a module's output in its input's shape, but for the last axis."""
+    return output.view(*arguments[1].shape[:-1], -1)
