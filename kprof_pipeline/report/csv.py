@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from kprof_pipeline.report.text import printable
 from kprof_pipeline.schema.summary import Summary
@@ -34,15 +35,27 @@ def _cell(value: object) -> object:
     return ("'" if re.match(r"\s*[=+\-@]|[\t\n]", value) else "") + printable(value)
 
 
-def render(summary: Summary) -> str:
+def _rows(summary: Summary) -> Iterator[list[object]]:
     workloads = {(workload.definition, workload.uuid): workload for workload in summary.workloads}
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(COLUMNS)
     for result in summary.results:
         workload = workloads[result.definition, result.workload]
         low, high = result.speedup_ci or (None, None)
         extra = {"axes": json.dumps(workload.axes), "calls": workload.calls, "speedup_low": low, "speedup_high": high}
         values = dict(result) | extra
-        writer.writerow(_cell(values[column]) for column in COLUMNS)
+        yield [values[column] for column in COLUMNS]
+
+
+def _write(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
     return text.getvalue()
+
+
+def render(summary: Summary) -> str:
+    return _write([COLUMNS, *_rows(summary)])
+
+
+def render_sweep(keys: Sequence[str], jobs: Iterable[tuple[str, Sequence[str], Summary]]) -> str:
+    """Each job is its folder, its value for each swept key, and its summary."""
+    rows = ([folder, *values, *row] for folder, values, summary in jobs for row in _rows(summary))
+    return _write([["job", *keys, *COLUMNS], *rows])

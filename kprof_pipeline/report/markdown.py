@@ -1,40 +1,73 @@
-"""report.md: the answers and rankings, short enough to paste into a review."""
+"""report.md: the report without its charts and logs, cut to fit a pull request comment."""
 
 import re
+from collections.abc import Iterator
 
-from kprof_pipeline.report.text import printable
-from kprof_pipeline.report.view import Table, View
+from kprof_pipeline.report.document import Block, Card, Command, Document, Facts, Line, Remarks, Table, shown
+from kprof_pipeline.report.text import clipped, printable
 
-_MOST_ROWS = 100
-
-
-def _text(text: str) -> str:
-    """Text that stays text: no markup, table cell, link or mention can start in it."""
-    flat = " ".join(printable(text).split())
-    flat = flat.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "&#64;")
-    # An underscore inside a word starts nothing, and names are full of them.
-    return re.sub(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|(?<!&)#|^[-+=]|(?<=\d)[.)](?= )|:(?=//)", r"\\\g<0>", flat)
+MOST_BYTES = 60_000
+"""GitHub takes 65,536 characters, and a CI job may add some of its own."""
+# Tried in turn until the page fits: the most rows of a table, the same when it is folded, and the longest text.
+_LIMITS = ((100, 60, 600), (100, 15, 300), (40, 5, 200), (10, 3, 120), (3, 1, 60), (1, 1, 20))
+# An underscore inside a word starts nothing, and names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|(?<!&)#|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.")
 
 
-def _table(table: Table) -> list[str]:
-    rule = ["---:" if index in table.numeric else "---" for index in range(len(table.columns))]
-    rows = [table.columns, rule, *([_text(cell) for cell in row] for row in table.rows[:_MOST_ROWS])]
-    more = ["", f"The first {_MOST_ROWS} of {len(table.rows):,} rows. report.html has them all."]
-    return [*(f"| {' | '.join(row)} |" for row in rows), *(more if len(table.rows) > _MOST_ROWS else []), ""]
+class _Writer:
+    def __init__(self, rows: int, folded_rows: int, length: int) -> None:
+        self._rows, self._folded_rows, self._length = rows, folded_rows, length
+
+    def _text(self, text: str) -> str:
+        """Text that stays text: no markup, table cell or link can start in it."""
+        flat = clipped(" ".join(printable(text).split()), self._length)
+        flat = flat.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "&#64;")
+        return _MARKUP.sub(r"\\\g<0>", flat)
+
+    def _rest(self, count: int, most: int) -> list[str]:
+        return [f"The first {most:,} of {count:,}. report.html has them all."] if count > most else []
+
+    def _table(self, table: Table) -> list[str]:
+        most = self._folded_rows if table.fold else self._rows
+        rule = ["---:" if numeric else "---" for numeric in table.numeric]
+        rows = [map(self._text, table.columns), rule, *([self._text(c.text) for c in row] for row in table.rows[:most])]
+        pieces = ["\n".join(f"| {' | '.join(row)} |" for row in rows), *self._rest(len(table.rows), most)]
+        return [f"<details><summary>{table.fold}</summary>", *pieces, "</details>"] if table.fold else pieces
+
+    def _blocks(self, blocks: list[Block]) -> Iterator[str]:
+        cards = 0
+        for block in shown(blocks):
+            match block:
+                case Table():
+                    yield from self._table(block)
+                case Line():
+                    yield self._text(block.text)
+                case Remarks():
+                    yield "\n".join(f"- {self._text(line.text)}" for line in block.lines[: self._rows])
+                    yield from self._rest(len(block.lines), self._rows)
+                case Facts():
+                    yield "\n".join(f"- {name}: {self._text(value)}" for name, value in block.facts[: self._rows * 5])
+                case Command():
+                    yield "\n".join(f"    {line}" for line in printable(block.text).splitlines())
+                case Card() if (cards := cards + 1) <= self._rows:
+                    yield f"### {self._text(block.title)}"
+                    yield from self._blocks(block.blocks)
+        yield from self._rest(cards, self._rows)
+
+    def write(self, document: Document) -> str:
+        pieces = [f"# {document.title}", self._text(document.subtitle)]
+        pieces += [
+            f"> **{'Failed' if n.tone == 'bad' else 'Note'}:** {self._text(n.text)}"
+            for n in document.notices[: self._rows]
+        ]
+        pieces += self._rest(len(document.notices), self._rows)
+        for part in document.parts:
+            pieces += [f"## {part.title}", *self._blocks(part.blocks)]
+        return "\n\n".join(pieces) + "\n"
 
 
-def render(view: View) -> str:
-    lines = ["# Kernel report", ""]
-    for notice in view.notices:
-        lines += [_text(notice), ""]
-    for section in view.sections:
-        lines += [f"## {_text(section.definition)}", "", _text(section.answer), "", f"{section.weighting}.", ""]
-        lines += _table(section.ranking)
-        lines += [*(f"- {_text(remark.text)}" for remark in section.remarks), ""]
-        lines += ["<details><summary>By workload</summary>", "", *_table(section.results), "</details>", ""]
-    if not view.sections:
-        lines += ["## Workloads", "", *_table(view.workloads)]
-    lines += ["## Environment", "", *(f"- {name}: {_text(value)}" for name, value in view.environment), ""]
-    return "\n".join(
-        [*lines, "To repeat this run:", "", *(f"    {line}" for line in printable(view.command).splitlines()), ""]
-    )
+def render(document: Document) -> str:
+    for limits in _LIMITS:
+        if len((page := _Writer(*limits).write(document)).encode()) <= MOST_BYTES:
+            break
+    return page

@@ -1,56 +1,81 @@
 """A run's summary, derived from its raw samples."""
 
 import shlex
+from collections.abc import Sequence
+from statistics import median
 
-from kprof_pipeline.analysis import statistics
+from kprof_pipeline.analysis import gates, statistics, traffic
 from kprof_pipeline.analysis.ranking import rank
-from kprof_pipeline.schema.config import BenchConfig
+from kprof_pipeline.kernels.candidates import label_of
+from kprof_pipeline.schema.config import BenchConfig, Config
 from kprof_pipeline.schema.payoff import EndToEnd
 from kprof_pipeline.schema.results import Measurement, ProfileRecord
 from kprof_pipeline.schema.roofline import RooflineRecord
 from kprof_pipeline.schema.summary import Result, Summary, WorkloadRow
 from kprof_pipeline.schema.trace import Status
+from kprof_pipeline.store.replay import read_replay
 from kprof_pipeline.store.run import RunDirectory
 from kprof_pipeline.store.trace_set import load_trace_set
 
+_COPIED = Result.model_fields.keys() & Measurement.model_fields.keys()
+
 
 def result_of(measurement: Measurement, config: BenchConfig) -> Result:
-    result = Result(**measurement.model_dump(include=set(Result.model_fields)))
+    result = Result(**measurement.model_dump(include=_COPIED))
     if measurement.status is not Status.PASSED:
         return result
-    samples, baseline = measurement.samples_ns, measurement.baseline_samples_ns
-    result.latency_ms = statistics.latency_ns(samples) / 1e6
-    result.processes, result.timed_calls = len(samples), sum(map(len, samples))
-    if baseline := measurement.reference_samples_ns if baseline is None else baseline:
-        speedup = statistics.speedup(samples, baseline, config.margin)
-        result.baseline_latency_ms = statistics.latency_ns(baseline) / 1e6
+    own, baseline = statistics.medians_ns(measurement.samples_ns), measurement.baseline_samples_ns
+    result.latency_ms = median(own) / 1e6
+    result.latency_ci_ms = statistics.latency_interval([time / 1e6 for time in own])
+    result.processes, result.timed_calls = len(own), sum(map(len, measurement.samples_ns))
+    if theirs := statistics.medians_ns(measurement.reference_samples_ns if baseline is None else baseline):
+        speedup = statistics.speedup_of_medians(own, theirs, config.margin)
+        result.baseline_latency_ms = median(theirs) / 1e6
         result.speedup, result.speedup_ci, result.verdict = speedup.value, speedup.interval, speedup.verdict
     else:
         result.notes.append(f"no speed-up, since the baseline {config.baseline} gave no time here")
     return result
 
 
-def summarize(run: RunDirectory) -> Summary:
-    manifest, dedup, bench = run.manifest.read(), run.dedup_record.find(), run.bench_record.find()
-    profile = run.profile_record.find() or ProfileRecord()
-    workloads = [
-        WorkloadRow(definition=name, uuid=trace.workload.uuid, axes=trace.workload.axes, calls=trace.calls)
-        for name, traces in load_trace_set(run.dataset if dedup else run.traced).workloads.items()
+def _workloads(run: RunDirectory) -> list[WorkloadRow]:
+    found = load_trace_set(run.dataset if run.dedup_record.path.exists() else run.traced)
+    return [
+        WorkloadRow(
+            definition=name,
+            uuid=trace.workload.uuid,
+            axes=trace.workload.axes,
+            calls=trace.calls,
+            size_bytes=traffic.size_bytes(found.definitions[name], trace.workload),
+        )
+        for name, traces in found.workloads.items()
         for trace in traces
     ]
+
+
+def _conclude(summary: Summary, config: Config, *, is_shard: bool) -> Summary:
+    margin = (summary.bench.config if summary.bench else config.bench).margin
+    summary.ranking = rank(summary.workloads, summary.results, summary.sanitizer, margin)
+    candidates = {label_of(candidate) for candidate in config.candidates}
+    summary.tripped = gates.tripped(summary, config.fail_on, candidates, is_shard=is_shard)
+    return summary
+
+
+def summarize(run: RunDirectory) -> Summary:
+    """Of a run whose trace stage is done, however far the rest has come."""
+    manifest, bench, config = run.manifest.read(), run.bench_record.find(), read_replay(run.replay)
+    profile = run.profile_record.find() or ProfileRecord()
     results = [result_of(measurement, bench.config) for measurement in run.measurements.lines()] if bench else []
     reached = {(each.definition, each.solution, each.workload): each.gb_per_s for each in profile.bandwidth}
     for result in results:
         result.bandwidth_gb_per_s = reached.get((result.definition, result.solution, result.workload))
-    return Summary(
+    summary = Summary(
         command=shlex.join(["kprof", "rerun", str(run.root)]),
         machine=bench.machine if bench else manifest.machine,
-        dedup=dedup,
+        dedup=run.dedup_record.find(),
         bench=bench,
         problems=run.trace_record.read().problems,
         differences=manifest.differences,
-        workloads=workloads,
-        ranking=rank(workloads, results),
+        workloads=_workloads(run),
         results=results,
         profiles=profile.profiles,
         roofline=run.roofline.find() or RooflineRecord(),
@@ -59,3 +84,22 @@ def summarize(run: RunDirectory) -> Summary:
         coverage=run.coverage.find(),
         end_to_end=run.end_to_end.find() or EndToEnd(),
     )
+    return _conclude(summary, config, is_shard=config.shard.count > 1)
+
+
+def join(shards: Sequence[Summary], config: Config) -> Summary:
+    """The shards of one run as a whole, ranked and gated anew. A shard's end-to-end result is not the whole's."""
+    first = next((shard for shard in shards if shard.bench), shards[0])
+    whole = Summary(
+        **{key: getattr(first, key) for key in ("command", "machine", "dedup", "bench", "problems", "coverage")},
+        differences=list(dict.fromkeys(line for shard in shards for line in shard.differences)),
+        roofline=RooflineRecord(
+            points=[point for shard in shards for point in shard.roofline.points],
+            notes=list(dict.fromkeys(note for shard in shards for note in shard.roofline.notes)),
+        ),
+    )
+    for key in ("workloads", "results", "profiles", "ncu", "sanitizer"):
+        setattr(whole, key, [item for shard in shards for item in getattr(shard, key)])
+    if whole.dedup:
+        whole.dedup = whole.dedup.model_copy(update={"kept": len(whole.workloads)})
+    return _conclude(whole, config, is_shard=False)

@@ -22,6 +22,8 @@ class WorkloadRow(BaseModel):
     uuid: str
     axes: dict[str, int]
     calls: int | None
+    size_bytes: int | None = None
+    """Each input read once and each output written once."""
 
 
 class Result(BaseModel):
@@ -31,6 +33,7 @@ class Result(BaseModel):
     status: Status
     reason: str | None = None
     latency_ms: float | None = None
+    latency_ci_ms: tuple[float, float] | None = None
     baseline_latency_ms: float | None = None
     speedup: float | None = None
     speedup_ci: tuple[float, float] | None = None
@@ -58,7 +61,13 @@ class Standing(BaseModel):
     mean_latency_ms: float | None = None
     """Weighted by call counts, as is the speed-up."""
     speedup: float | None = None
+    speedup_ci: tuple[float, float] | None = None
+    verdict: Verdict | None = None
     geomean_speedup: float | None = None
+    has_findings: bool = False
+    """A sanitizer found a fault in it, so it has no rank."""
+    recommended: bool = False
+    """It is the first of those that are faster than the baseline."""
 
 
 class Summary(BaseModel):

@@ -2,7 +2,7 @@
 
 from kprof_pipeline.report import csv, html, markdown, terminal
 from kprof_pipeline.report.summary import summarize
-from kprof_pipeline.report.view import view_of
+from kprof_pipeline.report.view import brief_of, view_of
 from kprof_pipeline.stages.context import Context
 from kprof_pipeline.store.files import write_model, write_text
 
@@ -15,4 +15,4 @@ def run(context: Context) -> None:
     write_text(root / "results.csv", csv.render(summary))
     write_text(root / "report.md", markdown.render(view))
     write_text(root / "report.html", html.render(view))
-    terminal.show(view, root / "report.html")
+    terminal.show(brief_of(summary), root / "report.html")

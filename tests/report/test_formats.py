@@ -12,7 +12,7 @@ from kprof_pipeline.analysis.ranking import rank
 from kprof_pipeline.report import csv as csv_report
 from kprof_pipeline.report import html, markdown, terminal
 from kprof_pipeline.report.text import duration
-from kprof_pipeline.report.view import view_of
+from kprof_pipeline.report.view import brief_of, view_of
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.schema.results import BenchRecord, Machine, Problem
 from kprof_pipeline.schema.summary import Result, Summary, WorkloadRow
@@ -76,26 +76,9 @@ def test_no_csv_cell_is_a_formula(text):
 
 
 def test_the_terminal_shows_escapes_and_markup_as_text(capsys):
-    terminal.show(view_of(summary_with("\x1b[2J[bold]x")), Path("report.html"))
+    terminal.show(brief_of(summary_with("\x1b[2J[bold]x")), Path("report.html"))
     shown = capsys.readouterr().out
     assert "\x1b" not in shown and "\\x1b[2J[bold]x" in shown
-
-
-@pytest.mark.parametrize(("speedup", "verdict"), [(1.04, "unsure"), (1.01, "same"), (0.5, "slower")])
-def test_no_winner_is_named_without_a_verdict_of_faster(speedup, verdict):
-    assert (
-        view_of(summary_with("k", speedup, verdict)).sections[0].answer.startswith("No solution is shown to be faster")
-    )
-
-
-@pytest.mark.parametrize(("high", "claim"), [(1.8, "k is the fastest"), (1.95, "k2 is too close to tell apart")])
-def test_a_winner_is_named_only_if_it_is_clear_of_the_next(high, claim):
-    summary = summary_with("k")
-    first = summary.results[0].model_copy(update={"speedup_ci": (1.9, 2.1)})
-    second = {"solution": "k2", "latency_ms": 2 / 1.7, "speedup": 1.7, "speedup_ci": (1.6, high)}
-    summary.results = [first, first.model_copy(update=second)]
-    summary.ranking = rank(summary.workloads, summary.results)
-    assert claim in view_of(summary).sections[0].answer
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,147 @@
+"""What a report is made of. It holds plain text only, which HTML, Markdown and the terminal each escape and show."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Tone = Literal["", "good", "bad", "warn", "soft"]
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str = ""
+    value: float | None = None
+    """Of a number: what it is sorted by."""
+    tone: Tone = ""
+    bar: float | None = None
+    """The length of a bar beside it, from 0 to 1."""
+    link: str | None = None
+    """A file, relative to the report."""
+    prose: bool = False
+    """Whether it may be broken over lines."""
+
+
+@dataclass
+class Table:
+    columns: list[str]
+    rows: list[list[Cell]] = field(default_factory=list)
+    fold: str = ""
+    """A title, behind which Markdown folds it away."""
+
+    def add(self, *cells: Cell | str) -> None:
+        self.rows.append([cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in cells])
+
+    def without_empty_columns(self) -> "Table":
+        kept = [at for at in range(len(self.columns)) if any(row[at].text for row in self.rows)]
+        return Table([self.columns[at] for at in kept], [[row[at] for at in kept] for row in self.rows], self.fold)
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(row[at].value is not None for row in self.rows) for at in range(len(self.columns))]
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    tone: Tone = ""
+    log: str = ""
+
+
+@dataclass
+class Remarks:
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A headline figure. A Line beside it says the same in words, so only HTML shows it."""
+
+    label: str
+    figure: str
+    detail: str = ""
+    tone: Tone = ""
+
+
+@dataclass
+class Tiles:
+    tiles: list[Tile]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    interval: tuple[float, float] | None = None
+
+
+@dataclass
+class Series:
+    name: str
+    points: list[Point]
+    role: Literal["solution", "baseline", "limit"] = "solution"
+
+
+Unit = Literal["number", "bytes", "ms", "share"]
+
+
+@dataclass
+class Chart:
+    """Both axes are logarithmic."""
+
+    caption: str
+    x_label: str
+    units: tuple[Unit, Unit]
+    series: list[Series]
+    joined: bool = True
+    """Whether a line runs through each series' points."""
+
+
+@dataclass
+class Charts:
+    charts: list[Chart]
+
+
+@dataclass
+class Facts:
+    facts: list[tuple[str, str]]
+
+
+@dataclass
+class Command:
+    text: str
+
+
+@dataclass
+class Card:
+    title: str
+    blocks: list["Block"]
+    chart: Chart | None = None
+
+
+Block = Table | Line | Remarks | Tiles | Charts | Facts | Command | Card
+
+
+def shown(blocks: list[Block]) -> list[Block]:
+    """Without the tables, columns and lists that are empty."""
+    return [
+        block.without_empty_columns() if isinstance(block, Table) else block
+        for block in blocks
+        if block != Remarks([]) and block != Charts([]) and not (isinstance(block, Table) and not block.rows)
+    ]
+
+
+@dataclass
+class Part:
+    title: str
+    blocks: list[Block]
+    """With none to show, the part is left out."""
+
+
+@dataclass
+class Document:
+    title: str
+    subtitle: str
+    notices: list[Line]
+    parts: list[Part]
+
+    def __post_init__(self) -> None:
+        self.parts = [Part(part.title, blocks) for part in self.parts if (blocks := shown(part.blocks))]

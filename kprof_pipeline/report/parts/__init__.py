@@ -1,0 +1,1 @@
+"""The parts of a report, each worded once for all formats."""

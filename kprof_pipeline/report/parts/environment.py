@@ -1,0 +1,53 @@
+"""The terms on which a run was made, and what a reader should know before its figures."""
+
+from kprof_pipeline.report.document import Block, Command, Facts, Line
+from kprof_pipeline.report.text import counted, some
+from kprof_pipeline.schema.summary import Summary
+
+
+def _timing(summary: Summary) -> str:
+    if not summary.bench:
+        return ""
+    terms = summary.bench.config
+    cache = "cold cache for weights" if terms.cache == "weights" else f"{terms.cache} cache"
+    return f"{terms.backend} timer, {cache}, {counted(terms.threads or 0, 'thread')}"
+
+
+def subtitle(summary: Summary) -> str:
+    size = f"{counted(len(summary.results), 'result')} on {counted(len(summary.workloads), 'workload')}"
+    return " · ".join(filter(None, [summary.machine.hardware, _timing(summary), size]))
+
+
+def notices(summary: Summary) -> list[Line]:
+    texts = []
+    if not summary.results:
+        why = "there is no workload with a solution" if summary.bench else "the bench stage did not run"
+        texts.append(f"Nothing was measured: {why}. The run holds {counted(len(summary.workloads), 'workload')}.")
+    if summary.bench and (names := summary.bench.unmeasured):
+        texts.append(f"{counted(len(names), 'definition')} had no solution to measure: {some(names, 5)}")
+    if summary.problems:
+        texts.append(f"Left out of the trace set, or renamed: {counted(len(summary.problems), 'record')}.")
+    texts += [f"Not as in the first run: {difference}" for difference in summary.differences]
+    return [Line(text, "warn") for text in texts]
+
+
+def gates(summary: Summary) -> list[Line]:
+    return [Line(sentence, "bad") for sentence in summary.tripped]
+
+
+def facts(summary: Summary) -> list[tuple[str, str]]:
+    machine = summary.machine
+    found = [("Device", f"{machine.device}: {machine.hardware}, {counted(machine.cores, 'CPU core')}")]
+    if dedup := summary.dedup:
+        found.append(("Dedup", f"{dedup.policy} kept {dedup.kept:,} of {dedup.traced:,} workloads"))
+    if summary.bench:
+        terms = summary.bench.config
+        found += [
+            ("Timing", _timing(summary)),
+            ("Baseline", f"{terms.baseline}, with a margin of {terms.margin * 100:g}%"),
+        ]
+    return [*found, ("Versions", ", ".join(f"{name} {version}" for name, version in machine.versions.items()))]
+
+
+def blocks(summary: Summary) -> list[Block]:
+    return [Facts(facts(summary)), Line("To repeat this run:"), Command(summary.command)]

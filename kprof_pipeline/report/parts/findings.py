@@ -1,0 +1,104 @@
+"""What the sanitizers and Nsight Compute found."""
+
+from collections import Counter, defaultdict
+
+from kprof_pipeline.report import cells
+from kprof_pipeline.report.document import Block, Card, Cell, Line, Remarks, Table
+from kprof_pipeline.report.subjects import Subjects, shape_of
+from kprof_pipeline.report.text import clipped, counted, some
+from kprof_pipeline.schema.findings import Finding, NcuResult, SanitizerResult
+
+_MOST_FINDINGS = 5
+_MOST_RULES = 3
+
+
+def _finding(finding: Finding) -> str:
+    place = f" at {finding.file}{f':{finding.line}' if finding.line else ''}" if finding.file else ""
+    return f"{finding.kind}{f' in {finding.kernel}' if finding.kernel else ''}{place}: {finding.message}"
+
+
+def faults(checks: list[SanitizerResult]) -> list[Line]:
+    """A line for each distinct finding, and for each check that did not finish."""
+    lines: dict[str, Line] = {}
+    for check in sorted(checks, key=lambda check: check.status != "findings"):
+        lead = f"{check.solution} on {check.definition}: {check.type}"
+        if check.status == "error":
+            lines.setdefault(lead, Line(f"{lead} did not finish: {check.reason}", "warn", check.log))
+        elif check.status == "findings":
+            found = list(dict.fromkeys(map(_finding, check.findings))) or [check.reason or "a fault"]
+            for at, text in enumerate(found[:_MOST_FINDINGS]):
+                lines.setdefault(lead + text, Line(f"{lead} found {text}", "bad", "" if at else check.log))
+            if more := found[_MOST_FINDINGS:]:
+                lines[lead] = Line(f"{lead} found {len(more):,} more, which summary.json lists.", "bad")
+    return list(lines.values())
+
+
+def tally(checks: list[SanitizerResult]) -> Line:
+    counts = Counter(check.status for check in checks)
+    return Line(f"Sanitizer checks: {', '.join(f'{count:,} {status}' for status, count in counts.most_common())}.")
+
+
+def sanitizer_table(checks: list[SanitizerResult], subjects: Subjects) -> Table:
+    table = Table(["Definition", "Solution", "Workload", "Check", "Tool", "Result", "Reason"], fold="Checks")
+    for each in sorted(checks, key=lambda check: ("findings", "error", "clean", "skipped").index(check.status)):
+        names = each.definition, each.solution, shape_of(subjects, each.definition, each.workload), each.type
+        table.add(*names, each.tool or "", cells.judged(each.status), cells.prose(each.reason, "soft"))
+    return table
+
+
+def sanitizer_blocks(checks: list[SanitizerResult], subjects: Subjects) -> list[Block]:
+    return [tally(checks), Remarks(faults(checks)), sanitizer_table(checks, subjects)] if checks else []
+
+
+def ncu_gaps(results: list[NcuResult]) -> list[Line]:
+    """Why a solution was not profiled, with each reason once."""
+    groups: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
+    for result in results:
+        if result.status != "profiled":
+            groups[result.status, result.reason][result.solution] = None
+    return [
+        Line(f"Nsight Compute {'failed on' if status == 'error' else 'skipped'} {some(list(names))}: {reason}", "warn")
+        for (status, reason), names in groups.items()
+    ]
+
+
+def _advice(result: NcuResult) -> list[Line]:
+    """The rules with the largest estimated gain first."""
+    rules = [
+        (rule.estimated_gain_percent or 0, kernel.name, rule) for kernel in result.kernels for rule in kernel.rules
+    ]
+    rules.sort(key=lambda each: -each[0])
+    return [
+        Line(f"{rule.rule} in {clipped(name, 80)}{f', up to {gain:.0f}% to gain' if gain else ''}: {rule.message}")
+        for gain, name, rule in rules
+    ]
+
+
+def ncu_headlines(results: list[NcuResult]) -> list[Line]:
+    return [
+        Line(f"{each.solution} on {each.definition}: {line.text}") for each in results for line in _advice(each)[:1]
+    ]
+
+
+def _ncu_card(result: NcuResult, subjects: Subjects) -> Card:
+    table = Table(["Kernel", "Duration", "Compute", "Memory", "Occupancy", "Registers", "Report"])
+    for kernel in result.kernels:
+        shares = kernel.compute_percent, kernel.memory_percent, kernel.occupancy_percent
+        table.add(
+            cells.prose(kernel.name),
+            cells.time(kernel.duration_us and kernel.duration_us / 1e3),
+            *(cells.share(share and share / 100) for share in shares),
+            cells.count(kernel.registers),
+            Cell(".ncu-rep", link=result.report) if result.report else "",
+        )
+    advice = _advice(result)
+    if rest := advice[_MOST_RULES:]:
+        advice[_MOST_RULES:] = [
+            Line(f"And {counted(len(rest), 'more finding')}.", "soft", "\n\n".join(r.text for r in rest))
+        ]
+    title = f"{result.solution} on {result.definition} at {shape_of(subjects, result.definition, result.workload)}"
+    return Card(title, [table, Remarks(advice)])
+
+
+def ncu_blocks(results: list[NcuResult], subjects: Subjects) -> list[Block]:
+    return [*(_ncu_card(each, subjects) for each in results if each.status == "profiled"), Remarks(ncu_gaps(results))]

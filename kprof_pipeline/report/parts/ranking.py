@@ -1,0 +1,77 @@
+"""Each definition's ranking, and its latency against size."""
+
+from collections.abc import Callable
+
+from kprof_pipeline.report import cells
+from kprof_pipeline.report.document import Block, Card, Cell, Chart, Line, Point, Series, Table, Unit
+from kprof_pipeline.report.subjects import Subject, Subjects
+from kprof_pipeline.report.text import counted
+from kprof_pipeline.schema.summary import WorkloadRow
+
+# Drawing takes about a twentieth of a second for each.
+_MOST_CHARTS = 24
+_MOST_SERIES = 7
+
+
+def weighting(subject: Subject) -> str:
+    calls = sum(workload.calls or 0 for workload in subject.workloads.values())
+    how = f"weighted by their {counted(calls, 'call')}" if calls else "each counted as one call"
+    return f"{counted(len(subject.workloads), 'workload')}, {how}"
+
+
+def table(subject: Subject) -> Table:
+    ranking = Table(["Rank", "Solution", "Status", "Passed", "Mean time", "Speed-up", "95% interval", "Geomean"])
+    for each in subject.standings:
+        ranking.add(
+            cells.count(each.rank),
+            Cell(each.solution, tone="good" if each.recommended else "" if each.rank else "soft"),
+            cells.judged("findings" if each.has_findings and each.status == "PASSED" else each.status),
+            Cell(f"{each.passed}/{each.workloads}", each.passed),
+            cells.time(each.mean_latency_ms),
+            cells.number(each.speedup, "x"),
+            cells.interval(None if each.solution == subject.baseline else each.speedup_ci),
+            cells.number(each.geomean_speedup, "x"),
+        )
+    return ranking
+
+
+def _size(subject: Subject) -> tuple[str, Unit, Callable[[WorkloadRow], int]]:
+    """The one axis that varies, or else the bytes."""
+    workloads = list(subject.workloads.values())
+    varying = [name for name in workloads[0].axes if len({each.axes.get(name) for each in workloads}) > 1]
+    if len(varying) == 1:
+        return varying[0], "number", lambda workload: workload.axes.get(varying[0], 0)
+    return "size of the inputs and outputs", "bytes", lambda workload: workload.size_bytes or 0
+
+
+def _chart(subject: Subject) -> Chart | None:
+    label, unit, size_of = _size(subject)
+    sizes = {uuid: size for uuid, workload in subject.workloads.items() if (size := size_of(workload))}
+    series = {
+        each.solution: Series(each.solution, [], "baseline" if each.solution == subject.baseline else "solution")
+        for each in subject.standings
+    }
+    for result in subject.results:
+        if result.latency_ms and result.workload in sizes:
+            series[result.solution].points.append(
+                Point(sizes[result.workload], result.latency_ms, result.latency_ci_ms)
+            )
+    drawn = [each for each in series.values() if each.points and each.role == "solution"]
+    times = [Point(sizes[uuid], ms) for uuid, ms in subject.baseline_ms.items() if uuid in sizes]
+    baseline = series.get(subject.baseline) or Series(subject.baseline, times, "baseline")
+    if len({point.x for each in (*drawn, baseline) for point in each.points}) < 2:
+        return None
+    caption = "Time of a call, with 95% intervals" + f", for the first {_MOST_SERIES}" * (len(drawn) > _MOST_SERIES)
+    shown = drawn[:_MOST_SERIES] + [baseline] * bool(baseline.points)
+    return Chart(caption, label, (unit, "ms"), shown, joined=unit == "number" and len({*sizes.values()}) == len(sizes))
+
+
+def blocks(subjects: Subjects) -> list[Block]:
+    measured = [subject for subject in subjects.values() if subject.results]
+    found: list[Block] = [
+        Card(each.name, [Line(f"{weighting(each)}.", "soft"), table(each)], _chart(each) if at < _MOST_CHARTS else None)
+        for at, each in enumerate(measured)
+    ]
+    if len(measured) > _MOST_CHARTS:
+        found.append(Line(f"Only the first {_MOST_CHARTS} definitions have a chart.", "soft"))
+    return found

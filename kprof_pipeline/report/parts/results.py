@@ -1,0 +1,85 @@
+"""Every result, and the failures, skips and notes among them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from kprof_pipeline.report import cells
+from kprof_pipeline.report.document import Line, Table
+from kprof_pipeline.report.subjects import Subjects
+from kprof_pipeline.report.text import counted, some
+from kprof_pipeline.schema.summary import Result
+from kprof_pipeline.schema.trace import Status
+
+# Reasons of one kind differ in their figures, but not in their first words.
+_CAUSE_LENGTH = 12
+
+
+def table(subjects: Subjects) -> Table:
+    names = ["Definition", "Workload", "Calls", "Solution", "Status"]
+    found = Table([*names, "Time", "Baseline", "Speed-up", "95% interval", "Verdict", "Reason"], fold="Results")
+    for subject in subjects.values():
+        for each in subject.results:
+            if each.status is not Status.SKIPPED:
+                found.add(
+                    *(subject.name, subject.shape(each.workload), cells.count(subject.workloads[each.workload].calls)),
+                    *(each.solution, cells.judged(each.status), cells.time(each.latency_ms)),
+                    *(cells.time(each.baseline_latency_ms), cells.number(each.speedup, "x")),
+                    *(cells.interval(each.speedup_ci), cells.judged(each.verdict), cells.prose(each.reason, "soft")),
+                )
+    return found
+
+
+def _results(subjects: Subjects) -> Iterable[Result]:
+    return (result for subject in subjects.values() for result in subject.results)
+
+
+def _where(group: list[Result], subjects: Subjects) -> str:
+    first, definitions = group[0], {result.definition for result in group}
+    workloads = {(result.definition, result.workload) for result in group}
+    where = f"{counted(len(workloads), 'workload')} of "
+    where += first.definition if len(definitions) == 1 else counted(len(definitions), "definition")
+    is_all = len(workloads) == sum(len(subjects[name].workloads) for name in definitions)
+    if is_all and len({result.reason for result in group}) == 1:
+        return where
+    example = subjects[first.definition].shape(first.workload)
+    return (
+        f"{where}, such as {example}" if len(definitions) == 1 else f"{where}, such as {first.definition} at {example}"
+    )
+
+
+def failures(subjects: Subjects) -> list[Line]:
+    """One for each solution of a definition and each way in which it failed, with the first case as the example."""
+    groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for each in _results(subjects):
+        if each.status not in (Status.PASSED, Status.SKIPPED):
+            groups[each.definition, each.solution, each.status, (each.reason or "")[:_CAUSE_LENGTH]].append(each)
+    return [
+        Line(f"{solution}: {status} on {_where(group, subjects)}: {group[0].reason}", "bad", group[0].log)
+        for (_, solution, status, _), group in groups.items()
+    ]
+
+
+def _solutions(group: list[Result]) -> str:
+    return some(list(dict.fromkeys(result.solution for result in group)), 6)
+
+
+def skips(subjects: Subjects) -> list[Line]:
+    """One for each cause."""
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for each in _results(subjects):
+        if each.status is Status.SKIPPED:
+            groups[(each.reason or "")[:_CAUSE_LENGTH]].append(each)
+    return [
+        Line(f"{_solutions(group)}: SKIPPED on {_where(group, subjects)}: {group[0].reason}", "soft")
+        for group in groups.values()
+    ]
+
+
+def notes(subjects: Subjects) -> list[Line]:
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for each in _results(subjects):
+        for note in each.notes:
+            groups[note].append(each)
+    return [
+        Line(f"{_solutions(group)}, on {_where(group, subjects)}: {note}", "warn") for note, group in groups.items()
+    ]

@@ -1,0 +1,88 @@
+"""How near each result is to the machine's limits, and which of them binds."""
+
+from collections.abc import Callable
+
+from kprof_pipeline.report import cells
+from kprof_pipeline.report.document import Block, Cell, Chart, Charts, Line, Point, Remarks, Series, Table
+from kprof_pipeline.report.subjects import Subject, Subjects, shape_of
+from kprof_pipeline.report.text import counted, percent, some
+from kprof_pipeline.schema.roofline import RooflinePoint, RooflineRecord
+
+_MOST_SERIES = 7
+
+
+def _table(points: list[RooflinePoint], subjects: Subjects) -> Table:
+    columns = ["Definition", "Solution", "Workload", "Time", "Least possible", "Of the limit", "Bound by", "Flag"]
+    table = Table(columns, fold="By result")
+    for each in points:
+        table.add(
+            *(each.definition, each.solution, shape_of(subjects, each.definition, each.workload)),
+            *(cells.time(each.latency_us / 1e3), cells.time(each.limit_us / 1e3), cells.share(each.share), each.bound),
+            Cell("beats the limit", tone="warn") if each.beats_limit else "",
+        )
+    return table
+
+
+def sentence(point: RooflinePoint, subject: Subject) -> Line:
+    bound = "call overhead" if point.bound == "overhead" else point.bound
+    where = f"at {subject.shape(point.workload)}, where most of the time goes"
+    return Line(f"{point.solution} reaches {percent(point.share)} of the machine's limit {where}; {bound} binds.")
+
+
+def flags(record: RooflineRecord, subjects: Subjects) -> list[Line]:
+    if not (beating := [point for point in record.points if point.beats_limit]):
+        return []
+    named = [f"{p.solution} on {p.definition} at {shape_of(subjects, p.definition, p.workload)}" for p in beating]
+    text = f"The machine's measured limit is beaten by {counted(len(named), 'time')}: {some(named, 2, '; ')}."
+    return [Line(f"{text} Check that the kernel does all of its work.", "warn")]
+
+
+def _series(points: list[RooflinePoint], baseline: str, place: Callable[[RooflinePoint], Point | None]) -> list[Series]:
+    series: dict[str, Series] = {}
+    names = list(dict.fromkeys(point.solution for point in points if point.solution != baseline))
+    for point in points:
+        name = point.solution if point.solution in (baseline, *names[:_MOST_SERIES]) else "the others"
+        if spot := place(point):
+            series.setdefault(name, Series(name, [], "baseline" if name == baseline else "solution")).points.append(
+                spot
+            )
+    return list(series.values())
+
+
+def _on_the_roof(point: RooflinePoint) -> Point | None:
+    """Each size has a bandwidth of its own, so the axes are relative to that point's ridge, and one roof fits all."""
+    if not (point.flops and point.limit_gflops and point.size_bytes):
+        return None
+    ridge = point.limit_gflops / point.limit_gb_per_s
+    return Point(point.flops / point.size_bytes / ridge, point.flops / point.latency_us / 1e3 / point.limit_gflops)
+
+
+def _by_size(point: RooflinePoint) -> Point | None:
+    return Point(point.size_bytes, point.share) if point.size_bytes and point.share > 0 else None
+
+
+def _charts(points: list[RooflinePoint], baseline: str) -> Charts:
+    charts = []
+    if series := _series(points, baseline, _on_the_roof):
+        reach = [point.x for each in series for point in each.points]
+        roof = [Point(x, min(x, 1)) for x in (min(*reach, 1) / 2, 1, max(*reach, 1) * 2)]
+        label = "FLOPs a byte, where 1 is the ridge between memory and arithmetic"
+        series.append(Series("the limit", roof, "limit"))
+        charts.append(Chart("Share of the arithmetic peak", label, ("number", "share"), series, joined=False))
+    if series := _series(points, baseline, _by_size):
+        reach = [point.x for each in series for point in each.points]
+        series.append(Series("the limit", [Point(min(reach) / 2, 1), Point(max(reach) * 2, 1)], "limit"))
+        label = "size of the inputs and outputs"
+        charts.append(Chart("Share of the limit that binds", label, ("bytes", "share"), series, joined=False))
+    return Charts(charts)
+
+
+def blocks(record: RooflineRecord, subjects: Subjects) -> list[Block]:
+    baseline = next((subject.baseline for subject in subjects.values()), "")
+    order = {name: place for place, name in enumerate(subjects)}
+    points = sorted(record.points, key=lambda point: (not point.beats_limit, order.get(point.definition, 0)))
+    return [
+        _charts(record.points, baseline),
+        _table(points, subjects),
+        Remarks([Line(note, "soft") for note in record.notes]),
+    ]

@@ -1,0 +1,142 @@
+"""A sweep's own results.csv, report.md and report.html."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kprof_pipeline.report import cells, csv, html, markdown, terminal
+from kprof_pipeline.report.document import Block, Card, Cell, Command, Document, Facts, Line, Part, Remarks, Table
+from kprof_pipeline.report.jobs import Job, Setting, read_jobs, settings_of
+from kprof_pipeline.report.parts import answer, environment, findings, payoff, ranking, results, roofline
+from kprof_pipeline.report.subjects import Subjects, subjects_of
+from kprof_pipeline.report.text import counted
+from kprof_pipeline.report.view import brief_of, view_of
+from kprof_pipeline.schema.summary import Summary
+from kprof_pipeline.store.files import write_text
+
+_TITLE = "Sweep report"
+
+
+@dataclass
+class _Outcome:
+    setting: Setting
+    summary: Summary
+    subjects: Subjects
+
+    def labelled(self, lines: list[Line]) -> list[Line]:
+        label = self.setting.label
+        return [replace(line, text=f"{label}: {line.text}") if label else line for line in lines]
+
+
+def _keys(swept: list[dict[str, str]]) -> list[str]:
+    return list(dict.fromkeys(key for each in swept for key in each))
+
+
+def _jobs_table(jobs: list[Job]) -> Table:
+    keys = _keys([job.swept for job in jobs])
+    table = Table(["Job", *keys, "State", "Results", "Reason"])
+    for job in jobs:
+        table.add(
+            Cell(job.folder, link=f"{job.folder}/report.html" if (job.run.root / "report.html").exists() else None),
+            *(job.swept.get(key, "") for key in keys),
+            cells.judged(job.state),
+            cells.count(len(job.summary.results) if job.summary else None),
+            cells.prose(job.error, "bad" if job.state == "failed" else "soft"),
+        )
+    return table
+
+
+def _stacked(outcomes: list[_Outcome], table_of: Callable[[_Outcome], Table]) -> Table:
+    keys = _keys([each.setting.swept for each in outcomes])
+    return cells.stacked(
+        keys, [([each.setting.swept.get(key, "") for key in keys], table_of(each)) for each in outcomes]
+    )
+
+
+def _remarks(outcomes: list[_Outcome], lines_of: Callable[[_Outcome], list[Line]]) -> list[Line]:
+    """What holds for every setting is said once."""
+    found = [lines_of(each) for each in outcomes]
+    common = set.intersection(*map(set, found)) if len(found) > 1 else set()
+    own = (
+        each.labelled([line for line in lines if line not in common])
+        for each, lines in zip(outcomes, found, strict=True)
+    )
+    return [line for lines in found[:1] for line in lines if line in common] + [line for lines in own for line in lines]
+
+
+def _rankings(outcomes: list[_Outcome]) -> list[Block]:
+    def card(name: str) -> Card:
+        having = [each for each in outcomes if name in each.subjects]
+        return Card(name, [_stacked(having, lambda each: ranking.table(each.subjects[name]))])
+
+    return [card(name) for name in dict.fromkeys(s.definition for each in outcomes for s in each.summary.ranking)]
+
+
+def _answers(outcomes: list[_Outcome]) -> list[Part]:
+    return [
+        Part("End to end", [_stacked(outcomes, lambda each: payoff.row(each.summary.end_to_end))]),
+        Part("What to use", [_stacked(outcomes, lambda each: answer.table(each.subjects))]),
+    ]
+
+
+def _side_by_side(outcomes: list[_Outcome], jobs: Part, command: str) -> list[Part]:
+    facts = Facts(list(dict.fromkeys(fact for each in outcomes for fact in environment.facts(each.summary))))
+    return [
+        *_answers(outcomes),
+        jobs,
+        Part("Rankings", _rankings(outcomes)),
+        Part("Sanitizers", [Remarks(_remarks(outcomes, lambda each: findings.faults(each.summary.sanitizer)))]),
+        Part("Failures", [Remarks(_remarks(outcomes, lambda each: results.failures(each.subjects)))]),
+        Part("Skipped", [Remarks(_remarks(outcomes, lambda each: results.skips(each.subjects)))]),
+        Part("Warnings", [Remarks(_remarks(outcomes, lambda each: results.notes(each.subjects)))]),
+        Part("All results", [_stacked(outcomes, lambda each: results.table(each.subjects))]),
+        Part("Environment", [facts, Line("To repeat this sweep:"), Command(command)]),
+    ]
+
+
+def _gaps(folder: Path, jobs: list[Job], outcomes: list[_Outcome]) -> list[Line]:
+    lines = []
+    if behind := sum(job.state != "done" for job in jobs):
+        fix = shlex.join(["kprof", "resume", str(folder)])
+        lines.append(Line(f"{behind:,} of {counted(len(jobs), 'job')} did not finish. To finish: {fix}", "bad"))
+    for each in outcomes:
+        if (config := each.setting.config) and config.shard.count > 1 and each.setting.missing:
+            text = (
+                f"The ranking is of a part: {each.setting.missing} of the {config.shard.count} shards did not finish."
+            )
+            lines += each.labelled([Line(text, "warn")])
+    return lines
+
+
+def write_sweep_report(folder: Path) -> list[str]:
+    """Write the sweep's reports from whatever its jobs hold, and show the answers in the terminal.
+
+    Returns a sentence for each gate that trips, with shards judged as a whole.
+    """
+    jobs, command = read_jobs(folder), shlex.join(["kprof", "rerun", str(folder)])
+    settings = settings_of(jobs)
+    outcomes = [_Outcome(each, summary, subjects_of(summary)) for each in settings if (summary := each.summary())]
+    listing, gaps = Part("Jobs", [_jobs_table(jobs)]), _gaps(folder, jobs, outcomes)
+    gates = [line for each in outcomes for line in each.labelled(environment.gates(each.summary))]
+    if len(settings) == len(outcomes) == 1:
+        # The jobs' files are not where the joined records say, so each job's own report links to them.
+        whole = outcomes[0].summary.model_copy(update={"command": command})
+        whole.profiles = [each.model_copy(update={"trace": None}) for each in whole.profiles]
+        whole.ncu = [each.model_copy(update={"report": None}) for each in whole.ncu]
+        page, brief = view_of(whole), brief_of(whole)
+        page = Document(_TITLE, page.subtitle, gaps + page.notices, [*page.parts[:-1], listing, page.parts[-1]])
+    else:
+        notices = _remarks(
+            outcomes, lambda o: environment.notices(o.summary) + roofline.flags(o.summary.roofline, o.subjects)
+        )
+        subtitle = f"{counted(len(jobs), 'job')} over {', '.join(_keys([job.swept for job in jobs])) or 'no key'}"
+        page = Document(_TITLE, subtitle, gaps + gates + notices, _side_by_side(outcomes, listing, command))
+        brief = Document("", "", [], _answers(outcomes))
+    keys = _keys([job.swept for job in jobs])
+    rows = [(job.folder, [job.swept.get(key, "") for key in keys], job.summary) for job in jobs if job.summary]
+    write_text(folder / "results.csv", csv.render_sweep(keys, rows))
+    write_text(folder / "report.md", markdown.render(page))
+    write_text(folder / "report.html", html.render(page))
+    terminal.show(Document("", "", brief.notices, [listing, *brief.parts]), folder / "report.html")
+    return [line.text for line in gates]
