@@ -20,6 +20,7 @@ _MAX_LINE_CHARS = 2000
 # The code below the tools names config keys, where a tool's caller has arguments.
 _REWORDINGS = {
     r"^candidates: ": "solution: ",
+    r"^bench\.backend": "backend",
     r"\{path: [^{}]*, entry_point: [A-Z:]+\}": "pass a Solution object, whose spec has the entry_point",
     r"\(bench\.timeout\)": "(the argument timeout)",
     r" \(bench\.\w+\)|, or raise bench\.min_processes": "",
@@ -61,8 +62,12 @@ def _checked(name: str, adapter: TypeAdapter[Any], value: Any) -> Any:
     try:
         return adapter.validate_python(os.fspath(value) if isinstance(value, os.PathLike) else value)
     except ValidationError as error:
-        # Of "a record or a string", a faulty record need not be told that it is no string.
-        details = [detail for detail in error.errors() if detail["loc"] != ("str",) or not isinstance(value, dict)]
+        details = error.errors()
+        if details[-1]["loc"] == ("str",):
+            # Of "a record or a string", only the record's faults help, and without pydantic's name for that branch.
+            details = details[:-1]
+            for detail in details:
+                detail["loc"] = detail["loc"][1:]
         raise InputError(f"{name}: {'; '.join(map(describe, details[:3]))}. Correct it and call again.") from None
 
 

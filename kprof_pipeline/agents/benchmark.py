@@ -13,6 +13,7 @@ from kprof_pipeline.report.summary import result_of
 from kprof_pipeline.report.text import counted, duration, figure
 from kprof_pipeline.schema import Solution, Workload
 from kprof_pipeline.schema.config import Backend, BenchConfig
+from kprof_pipeline.schema.errors import StageError
 from kprof_pipeline.schema.results import Measurement
 from kprof_pipeline.schema.summary import Result
 from kprof_pipeline.schema.trace import Status
@@ -43,6 +44,21 @@ def _times(result: Result, baseline: str, judge: Judge) -> str:
     threads = f", {counted(config.threads or 1, 'thread')}" if machine.device == "cpu" else ""
     terms = f"{machine.hardware}{threads}, {result.timer} timer, {config.cache} cache"
     return f"time: {duration(result.latency_ms)}{against}, on {machine.device} ({terms})"
+
+
+def _roofline(subject: Subject, measurement: Measurement, judge: Judge) -> list[str]:
+    try:
+        point = judge.roofline(subject.definition, subject.workload, measurement)
+    except StageError as error:
+        return [f"roofline: not measured: {reworded(str(error))}"]
+    limits = figure(point.limit_gb_per_s, " GB/s")
+    limits += f" and {figure(point.limit_gflops, ' GFLOP/s')}" if point.limit_gflops else ""
+    least = f"at least {duration(point.limit_us / 1e3)} at the measured {limits}"
+    notes = ["it beats the measured limit: check that it does all the work"] if point.beats_limit else []
+    return [
+        f"roofline: {figure(100 * point.share, '%')} of the limit ({least}), bound by {point.bound}",
+        *(f"note: {note}" for note in notes + point.notes),
+    ]
 
 
 @tool
@@ -118,8 +134,10 @@ def run_benchmark(
         measurement, *others = judge.measure(subject.workload)
         if measurement.status is not Status.PASSED:
             return _failure(subject, measurement, max_lines)
+        roofline = _roofline(subject, measurement, judge)
     result = result_of(measurement, config)
     details = [
+        *roofline,
         _times(result, against, judge),
         f"checked: {result.checked_calls:,} calls, in {result.processes} processes, with seed {seed}",
         *(f"note: {reworded(note)}" for note in measurement.notes),
