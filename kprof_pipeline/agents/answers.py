@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +11,7 @@ from typing import Annotated, Any, ParamSpec, get_type_hints
 from pydantic import Field, TypeAdapter, ValidationError
 
 from kprof_pipeline.report.text import counted, printable
-from kprof_pipeline.schema.errors import InputError, StageError, describe, suggest
+from kprof_pipeline.schema.errors import InputError, StageError, describe, explain, suggest
 
 ERROR = "ERROR: "
 MaxLines = Annotated[int, Field(ge=0)] | None
@@ -20,7 +21,9 @@ _MAX_LINE_CHARS = 2000
 # The code below the tools names config keys, where a tool's caller has arguments.
 _REWORDINGS = {
     r"^candidates: ": "solution: ",
-    r"^bench\.backend": "backend",
+    r"\bprofile\.(ncu|sanitizer)\.path\b": r"\1_path",
+    r"\bprofile\.(ncu|sanitizer)\.(?=\w)|^bench\.(?=backend)": "",
+    r"Raise bench\.build_timeout": "Give the compiler less to do",
     r"\{path: [^{}]*, entry_point: [A-Z:]+\}": "pass a Solution object, whose spec has the entry_point",
     r"\(bench\.timeout\)": "(the argument timeout)",
     r" \(bench\.\w+\)|, or raise bench\.min_processes": "",
@@ -32,6 +35,11 @@ def reworded(message: str) -> str:
     for pattern, words in _REWORDINGS.items():
         message = re.sub(pattern, words, message)
     return message
+
+
+def tell_waiting(message: str) -> None:
+    """Says that the device is taken. Unless logging is set up otherwise, that goes to stderr."""
+    logging.getLogger("kprof_pipeline.agents").warning(message)
 
 
 def quoted(output: str) -> list[str]:
@@ -93,6 +101,8 @@ def tool(function: Callable[_P, str]) -> Callable[_P, str]:
             return call(**_arguments(call, args, kwargs))
         except (InputError, StageError) as error:
             message = reworded(str(error))
+        except ValidationError as error:
+            message = f"{explain(error)}. Correct it and call again."
         except OSError as error:
             message = f"{error}. Check the path and its permissions."
         except Exception as error:  # noqa: BLE001 - an agent's loop must outlive any one call

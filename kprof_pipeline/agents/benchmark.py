@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from kprof_pipeline.agents.answers import ERROR, MaxLines, Timeout, answer, quoted, reworded, tool
-from kprof_pipeline.agents.lookup import Subject, find_baseline, find_subject, holding
+from kprof_pipeline.agents.answers import ERROR, MaxLines, Timeout, answer, quoted, reworded, tell_waiting, tool
+from kprof_pipeline.agents.lookup import Subject, find_baseline, find_subject, takes_subject
 from kprof_pipeline.evaluate.client import Judge
 from kprof_pipeline.evaluate.messages import REFERENCE
 from kprof_pipeline.report.summary import result_of
@@ -18,6 +18,7 @@ from kprof_pipeline.schema.results import Measurement
 from kprof_pipeline.schema.summary import Result
 from kprof_pipeline.schema.trace import Status
 from kprof_pipeline.system.devices import find_machine
+from kprof_pipeline.system.locks import device_lock
 
 # The judge's labels are ours, so that no solution's name can make it the baseline.
 _SOLUTION, _BASELINE = "solution", "baseline"
@@ -62,6 +63,7 @@ def _roofline(subject: Subject, measurement: Measurement, judge: Judge) -> list[
 
 
 @tool
+@takes_subject
 def run_benchmark(
     solution: Solution | str,
     workload: Workload | str,
@@ -87,19 +89,9 @@ def run_benchmark(
 
     Parameters
     ----------
-    solution : Solution or str
-        The path of a source file, a folder or a solution's JSON file; the name of a solution in the set; or a solution
-        object. With source, just a file name, whose suffix gives the language: "kernel.cpp", "kernel.cu", "kernel.py".
-    workload : Workload or str
-        A uuid from list_workloads, the path of a workload's JSON file, or a workload object.
+    {subject}
     device : str, optional
         "auto", "cpu", "cuda" or "cuda:N". "auto" is the first GPU if there is one.
-    trace_set_path : str, optional
-        The trace set's folder. Default: the environment variable FIB_DATASET_PATH.
-    definition : str, optional
-        The definition's name. Needed only where neither the solution nor the workload tells.
-    source : str, optional
-        The kernel's source text, in place of a file on disk.
     baseline : Solution or str, optional
         What to compare with: "reference", or another solution as a path, a name in the set or an object.
     quick : bool, optional
@@ -114,8 +106,6 @@ def run_benchmark(
         Seeds the inputs. Default: a new one each time.
     timeout : float, optional
         Seconds allowed for a call of the kernel. Building and waiting for the device do not count.
-    max_lines : int, optional
-        The most lines to show. The verdict is never cut, and the answer says how many lines were.
     """
     subject = find_subject(solution, workload, definition, source, trace_set_path)
     rivals = [] if baseline == REFERENCE else [find_baseline(subject, baseline)]
@@ -128,7 +118,7 @@ def run_benchmark(
     # A workload may leave its scalars to chance. With a fixed seed, a kernel could have their values written in.
     seed = secrets.randbelow(1 << 31) if seed is None else seed
     machine = find_machine(device)
-    with holding(machine), Judge(machine, config, seed, subject.trace_set.root) as judge:
+    with device_lock(machine, tell_waiting), Judge(machine, config, seed, subject.trace_set.root) as judge:
         labelled = zip((_SOLUTION, _BASELINE), (subject.entrant, *rivals), strict=False)
         judge.convene(subject.definition, [each.model_copy(update={"label": label}) for label, each in labelled])
         measurement, *others = judge.measure(subject.workload)

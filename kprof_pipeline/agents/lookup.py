@@ -1,9 +1,10 @@
-"""From the words of a tool call to the definition, the solution, the workload and the device that they name."""
+"""From the words of a tool call to the definition, the solution and the workload that they name."""
 
-import logging
+import inspect
 import os
 import re
-from contextlib import AbstractContextManager
+import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,17 +18,32 @@ from kprof_pipeline.schema import Definition, Solution, Trace, Workload
 from kprof_pipeline.schema.config import Candidate
 from kprof_pipeline.schema.errors import InputError, suggest
 from kprof_pipeline.schema.names import Name
-from kprof_pipeline.schema.results import Machine, Problem
+from kprof_pipeline.schema.results import Problem
 from kprof_pipeline.schema.solution import Entrant, SourceFile
 from kprof_pipeline.store.files import user_path
 from kprof_pipeline.store.records import read_records
 from kprof_pipeline.store.run import CandidateSources
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
-from kprof_pipeline.system.locks import device_lock
 
 DATASET_VARIABLE = "FIB_DATASET_PATH"
 _MAX_WORD_CHARS = 2048
 _M = TypeVar("_M", bound=BaseModel)
+_F = TypeVar("_F", bound=Callable[..., str])
+_SUBJECT_DOC = """
+    solution : Solution or str
+        The path of a source file, a folder or a solution's JSON file; the name of a solution in the set; or a solution
+        object. With source, just a file name, whose suffix gives the language: "kernel.cpp", "kernel.cu", "kernel.py".
+    workload : Workload or str
+        A uuid from list_workloads, the path of a workload's JSON file, or a workload object.
+    trace_set_path : str, optional
+        The trace set's folder. Default: the environment variable FIB_DATASET_PATH.
+    definition : str, optional
+        The definition's name. Needed only where neither the solution nor the workload tells.
+    source : str, optional
+        The kernel's source text, in place of a file on disk.
+    max_lines : int, optional
+        The most lines to show. The verdict is never cut, and the answer says how many lines were.
+"""
 
 
 @dataclass(frozen=True)
@@ -44,9 +60,12 @@ class Subject:
         return " ".join(f"{self.entrant.label} on {self.definition.name}, {workload}".split())
 
 
-def holding(machine: Machine) -> AbstractContextManager[None]:
-    """The lock that the pipeline takes, so that an agent's kernel and a run never disturb each other."""
-    return device_lock(machine, logging.getLogger("kprof_pipeline.agents").warning)
+def takes_subject(function: _F) -> _F:
+    """Fills `{subject}` in the docstring with the arguments that all the tools which run a kernel share."""
+    margin = re.search(r"^( *)\{subject\}", function.__doc__ or "", re.MULTILINE)
+    if margin:  # python -OO drops docstrings, and from 3.13 on they are dedented
+        function.__doc__ = margin.string.replace(margin[0], textwrap.indent(inspect.cleandoc(_SUBJECT_DOC), margin[1]))
+    return function
 
 
 def open_set(trace_set_path: str | None) -> TraceSet:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from kprof_pipeline.agents.benchmark import run_benchmark
+from kprof_pipeline.agents.profiling import list_ncu_options, run_ncu, run_sanitizer
 from kprof_pipeline.agents.reading import list_definitions, list_workloads, show_definition, show_ffi_guide
 
 Tool = Callable[..., str]
 
 READING: tuple[Tool, ...] = (list_definitions, show_definition, list_workloads, show_ffi_guide)
 """Those that start no process."""
-_RUNNING: tuple[Tool, ...] = (run_benchmark,)
+_RUNNING: tuple[Tool, ...] = (run_benchmark, run_sanitizer, list_ncu_options, run_ncu)
 TOOLS = {tool.__name__: tool for tool in READING + _RUNNING}
