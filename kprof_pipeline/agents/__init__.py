@@ -12,16 +12,21 @@ flashinfer_bench_run_ncu = run_ncu
 flashinfer_bench_run_sanitizer = run_sanitizer
 
 __all__ = [
-"flashinfer_bench_list_ncu_options","flashinfer_bench_run_ncu","flashinfer_bench_run_sanitizer","list_ncu_options","run_ncu","run_sanitizer",
     "FFI_PROMPT",
     "FFI_PROMPT_SIMPLE",
     "extract_solution_to_files",
+    "flashinfer_bench_list_ncu_options",
+    "flashinfer_bench_run_ncu",
+    "flashinfer_bench_run_sanitizer",
     "function_to_schema",
     "get_all_tool_schemas",
     "list_definitions",
+    "list_ncu_options",
     "list_workloads",
     "pack_solution_from_files",
     "run_benchmark",
+    "run_ncu",
+    "run_sanitizer",
     "show_definition",
     "show_ffi_guide",
 ]
