@@ -14,7 +14,7 @@
 namespace {
 
 // How far ahead each strip is fetched. The CPU's own prefetcher stops at the end of every page.
-constexpr int kPrefetchBytes = 1024;
+constexpr int kPrefetchBytes = 2048;
 // Rows of x at a time, as many as the registers hold.
 constexpr int kRows = SIMD_BYTES == 64 ? 4 : 2;
 // This much of x stays in the cache while the weight goes by. A larger x takes several passes.
@@ -60,7 +60,11 @@ struct Products {
 template <>
 struct Products<BFloat16> {
   using Operand = Words;
-  static SIMD_INLINE Words Load(const uint16_t* from) { return Read<Words>(from); }
+  static SIMD_INLINE Words Load(const uint16_t* from) {
+    Words pairs = Read<Words>(from);
+    asm("" : "+v"(pairs));  // or GCC reads it again for each use
+    return pairs;
+  }
   static SIMD_INLINE Floats Add(Floats sum, Words x, Words weight) {
     return _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)weight);
   }
@@ -71,14 +75,20 @@ template <typename Type>
 struct Linear {
   using Element = typename Type::Element;
   using Multiply = Products<Type>;
+  static constexpr int kBlockBytes = kBlock * sizeof(Element);
 
   const Element *x, *weight, *bias;
   Element* out;
   int64_t rows, n, k;
 
+  // Where to fetch next, in bytes from the start of each strip's row, and how far that moves with each block.
+  struct Fetch {
+    int64_t offset, step;
+  };
+
   // kCount rows of x, from `row` on, times one row of each strip.
   template <int kCount>
-  SIMD_INLINE void Tile(int64_t row, const int64_t (&columns)[kStrips]) const {
+  SIMD_INLINE void Tile(int64_t row, const int64_t (&columns)[kStrips], Fetch& fetch) const {
     const Element* const inputs = x + row * k;
     const Element* weights[kStrips];
     for (int strip = 0; strip < kStrips; ++strip) weights[strip] = weight + columns[strip] * k;
@@ -92,10 +102,10 @@ struct Linear {
       }
     };
     int64_t i = 0;
-    for (; i + kBlock <= k; i += kBlock) {
+    for (; i + kBlock <= k; i += kBlock, fetch.offset += fetch.step) {
       for (int strip = 0; strip < kStrips; ++strip) {
-        for (int byte = 0; byte < int(kBlock * sizeof(Element)); byte += kLineBytes) {
-          __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(weights[strip] + i) + byte + kPrefetchBytes));
+        for (int byte = 0; byte < kBlockBytes; byte += kLineBytes) {
+          __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(weights[strip]) + fetch.offset + byte));
         }
       }
       add_block([i](const Element* from) { return Multiply::Load(from + i); });
@@ -112,22 +122,26 @@ struct Linear {
   }
 
   template <int kCount>
-  SIMD_INLINE void Tiles(int64_t row, int64_t end, const int64_t (&columns)[kStrips]) const {
-    for (; row + kCount <= end; row += kCount) Tile<kCount>(row, columns);
-    if constexpr (kCount > 1) Tiles<kCount - 1>(row, end, columns);
+  SIMD_INLINE void Tiles(int64_t row, int64_t end, const int64_t (&columns)[kStrips], Fetch& fetch) const {
+    for (; row + kCount <= end; row += kCount) Tile<kCount>(row, columns, fetch);
+    if constexpr (kCount > 1) Tiles<kCount - 1>(row, end, columns, fetch);
   }
 
   // These columns of the output, which are rows of the weight.
   void Columns(int64_t begin, int64_t end) const {
     const int64_t length = (end - begin + kStrips - 1) / kStrips;
-    const int64_t fitting = kPassBytes / std::max<int64_t>(k * sizeof(Element), 1) / kRows * kRows;
+    const int64_t row_bytes = k * sizeof(Element), fitting = kPassBytes / std::max<int64_t>(row_bytes, 1) / kRows * kRows;
     const int64_t pass = std::max(fitting, kLeastPassRows);
     for (int64_t row = 0; row < rows; row += pass) {
+      // Tiles share the fetching of the next row, so that memory stays busy while they work on this one.
+      const int64_t last = std::min(row + pass, rows), tiles = (last - row + kRows - 1) / kRows;
+      const Fetch first{kPrefetchBytes + (tiles > 1 ? row_bytes : 0), (kBlockBytes + tiles - 1) / tiles};
       for (int64_t column = begin; column < begin + length; ++column) {
         // A strip that runs out computes the last column again.
         int64_t columns[kStrips];
         for (int strip = 0; strip < kStrips; ++strip) columns[strip] = std::min(column + strip * length, end - 1);
-        Tiles<kRows>(row, std::min(row + pass, rows), columns);
+        Fetch fetch = first;
+        Tiles<kRows>(row, last, columns, fetch);
       }
     }
   }
