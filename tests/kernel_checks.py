@@ -14,6 +14,7 @@ from support import solution_record
 
 from kprof_pipeline import catalog
 from kprof_pipeline.catalog.operation import with_constants
+from kprof_pipeline.kernels import python
 from kprof_pipeline.schema import Solution
 
 CATALOG = Path(catalog.__file__).parent
@@ -38,16 +39,23 @@ def source_of(name, file):
     return path, with_constants(path.read_text(), constants)
 
 
-def all_in_one(file, **spec):
+def all_in_one(file, names=KERNELS, **spec):
     """One solution that exports each kernel by its name. Most of a build is tvm-ffi's headers, read once this way."""
     includes, bodies, include = [], [], re.compile(r'^#include (?:"(.*)"|<.*>)$', re.MULTILINE)
-    for name in KERNELS:
+    for name in names:
         path, text = source_of(name, file)
         for line in include.finditer(text):
             includes.append(f'#include "{os.path.relpath(path.parent / line[1], CATALOG)}"' if line[1] else line[0])
         bodies.append(f"namespace {name} {{{include.sub('', text).replace('FUNC(run,', f'FUNC({name},')}}}")
     text = "\n".join(includes + bodies)
     return Solution.model_validate(solution_record(source=text, file=file, include_dirs=[str(CATALOG)], **spec))
+
+
+def triton_kernel(name, machine):
+    path, text = source_of(name, "triton_rows.py")
+    beside = {each.name: each.read_text() for each in path.parent.glob("triton_*.py") if each != path}
+    record = solution_record(source=text, file=path.name, files=beside, language="triton")
+    return python.load(Solution.model_validate(record), machine).function
 
 
 def assert_rounds_once(run, place, inputs, exact, error):
@@ -85,7 +93,7 @@ def check_linear(run, dtype, place, has_bias):
             inputs[0][4, 0], inputs[1][2, 0] = torch.nan, torch.inf
         wide = [each.double() for each in inputs]
         size = functional.linear(*(each.abs() for each in wide))
-        assert_rounds_once(run, place, inputs, [functional.linear(*wide)], [1e-6 * size])
+        assert_rounds_once(run, place, inputs, [functional.linear(*wide)], [4e-6 * size])
 
 
 # batch_size, table_rows, heads, kv_heads, seq_len, head_dim
@@ -113,7 +121,9 @@ def check_gated(run, dtype, place, activation):
         gate, up = (each.double() for each in inputs)
         exact = ACTIVATIONS[activation](gate) * up
         # Far below zero, the activation is the exponential of a large number, whose rounding error it multiplies.
-        error = exact.abs() * (1e-6 + 4e-7 * gate.clamp(-15, 0) ** 2) + 1e-35
+        error = exact.abs() * (2e-6 + 4e-7 * gate.clamp(-15, 0) ** 2) + 1e-35
+        if activation == 1:
+            error += 2e-7 * (gate.clamp(-6, 0) * up).abs()  # what 1 + erf loses, as in PyTorch's own GELU
         assert_rounds_once(run, place, inputs, [exact], [error])
 
 

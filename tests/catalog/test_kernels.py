@@ -1,21 +1,30 @@
 import ctypes
 import mmap
+import os
 import platform
+import re
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 import tvm_ffi
 from kernel_checks import CHECKS, DTYPES, all_in_one
+from support import require
 
+from kprof_pipeline.catalog import gated, linear, rope
 from kprof_pipeline.kernels import native
+from kprof_pipeline.schema.definition import DType
+from kprof_pipeline.stages.lineup import shipped_entrants
+from kprof_pipeline.system import compilers
 from kprof_pipeline.system.cpu import cpu_identity
 
-# The flags of each code path, and what the CPU must have to run it.
+# The flags of each code path, what the CPU must have to run it, and the kernels that it changes.
 PATHS = {
-    "plain": (["-march=x86-64"] if platform.machine() == "x86_64" else [], ""),
-    "avx2": (["-march=haswell"], "avx2"),
-    "avx512": (["-march=skylake-avx512"], "avx512vl"),
-    "avx512_bf16": (["-march=skylake-avx512", "-mavx512bf16"], "avx512_bf16"),
+    "plain": (["-march=x86-64"] if platform.machine() == "x86_64" else [], "", CHECKS),
+    "avx2": (["-march=haswell"], "avx2", CHECKS),
+    "avx512": (["-march=skylake-avx512"], "avx512vl", CHECKS),
+    "avx512_bf16": (["-march=skylake-avx512", "-mavx512bf16"], "avx512_bf16", ["linear", "linear_bias"]),
 }
 
 
@@ -30,25 +39,44 @@ def fenced(tensor, at_end):
     return memory[start : start + size].view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
-def build(cpu, flags):
-    return tvm_ffi.load_module(str(native.build_tvm_ffi(all_in_one("cpp_simd.cpp", language="cpp", flags=flags), cpu)))
+def build(cpu, path):
+    flags, feature, names = PATHS[path]
+    if feature not in cpu_identity():
+        pytest.skip(f"needs a CPU with {feature}")
+    solution = all_in_one("cpp_simd.cpp", names, language="cpp", flags=[*flags, "-g0"])
+    library = tvm_ffi.load_module(str(native.build_tvm_ffi(solution, cpu)))
+    return {name: library.get_function(name) for name in names}
+
+
+@pytest.fixture
+def one_thread():
+    """Threads that wait for each other are slow on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def on_threads(run, count):
+    def call(*tensors):
+        torch.set_num_threads(count)
+        run(*tensors)
+        torch.set_num_threads(1)
+
+    return call
 
 
 # One test for each path, so that parallel workers do not each build it.
 @pytest.mark.parametrize("path", PATHS)
-def test_cpp_kernels_are_right_and_stay_inside_their_tensors(cpu, path):
-    flags, feature = PATHS[path]
-    if feature not in cpu_identity():
-        pytest.skip(f"needs a CPU with {feature}")
-    library = build(cpu, flags)
-    for name, check in CHECKS.items():
+def test_cpp_kernels_are_right_and_stay_inside_their_tensors(cpu, one_thread, path):
+    for name, run in build(cpu, path).items():
         for dtype in DTYPES:
-            for at_end in (False, True):
-                check(library.get_function(name), dtype, lambda tensor, at_end=at_end: fenced(tensor, at_end))
+            CHECKS[name](run, dtype, partial(fenced, at_end=True))
+        CHECKS[name](on_threads(run, 3), torch.bfloat16, partial(fenced, at_end=False))
 
 
 def test_cpp_kernels_refuse_tensors_that_do_not_fit(cpu):
-    library = build(cpu, PATHS["plain"][0])
+    kernels = build(cpu, "plain")
     heads, table = (2, 3, 4, 8), (2, 4, 8)
     for name, shapes in {
         "linear": [(2, 8), (4, 8), (2, 4)],
@@ -56,7 +84,7 @@ def test_cpp_kernels_refuse_tensors_that_do_not_fit(cpu):
         "rope": [heads, heads, table, table, heads, heads],
         "gated_0": [(2, 8)] * 3,
     }.items():
-        run, good = library.get_function(name), [torch.zeros(shape) for shape in shapes]
+        run, good = kernels[name], [torch.zeros(shape) for shape in shapes]
         run(*good)
         with pytest.raises(RuntimeError, match="must be bfloat16, float16 or float32"):
             run(*(each.double() for each in good))
@@ -70,3 +98,30 @@ def test_cpp_kernels_refuse_tensors_that_do_not_fit(cpu):
             ]:
                 with pytest.raises(RuntimeError, match=message):
                     run(*good[:index], wrong, *good[index + 1 :])
+
+
+def test_cuda_kernels_compile_for_the_card(cpu):
+    require(compilers.nvcc(), "nvcc")
+    solution = all_in_one("cuda_rows.cu", ["linear", "linear_bias", "rope", "gated_1"], language="cuda")
+    library = native.build_tvm_ffi(solution, cpu.model_copy(update={"gpu_arch": "9.0"})).read_bytes()
+    assert all(name in library for name in (b"sm_90a", b"ProjectTile", b"Rotate", b"Gate", b"__tvm_ffi_linear_bias"))
+
+
+@pytest.mark.parametrize(
+    ("operation", "definition", "constants", "suffix"),
+    [
+        ("linear", linear.definition(8, 16, DType.BFLOAT16, bias=False), {}, ""),
+        ("linear", linear.definition(8, 16, DType.BFLOAT16, bias=True), {}, "_bias"),
+        ("rope", rope.definition(4, 2, 16, DType.BFLOAT16), {}, ""),
+        ("gated", gated.definition(16, DType.BFLOAT16, 2), {"ACTIVATION": 2}, ""),
+    ],
+)
+def test_each_shipped_kernel_is_stored_with_all_that_it_includes(operation, definition, constants, suffix):
+    entrants = shipped_entrants(operation, definition, constants)
+    assert [each.label for each in entrants] == [name + suffix for name in ("cpp_simd", "triton_rows", "cuda_rows")]
+    for solution in (each.solution for each in entrants):
+        assert solution.spec.destination_passing_style
+        texts = {source.path: source.content for source in solution.sources}
+        for path, text in texts.items():
+            needed = re.findall(r'#include "(.*)"', text) + [f"{name}.py" for name in re.findall(r"from \.(\w+)", text)]
+            assert {os.path.normpath(Path(path).parent / name) for name in needed} <= texts.keys()

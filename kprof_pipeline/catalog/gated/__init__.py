@@ -71,7 +71,7 @@ def _identify(candidate: Definition, reference: Callable[..., Any]) -> Constants
 
 OPERATION = Operation(
     module=_read_module,
-    kernels=[_KERNELS / name for name in ("cpp_simd.cpp",)],
+    kernels=[_KERNELS / name for name in ("cpp_simd.cpp", "triton_rows.py", "cuda_rows.cu")],
     has_signature=lambda d: len(d.outputs) == 1 and has_form(d, "mh", "mh", "mh"),
     identify=_identify,
 )

@@ -82,7 +82,11 @@ def _identify(candidate: Definition, reference: Callable[..., Any]) -> Constants
 OPERATION = Operation(
     builtins={"torch.nn.functional.linear": _read_builtin},
     module=_read_module,
-    kernels=[_KERNELS / name for name in ("cpp_simd.cpp", "cpp_simd_bias.cpp")],
+    kernels=[
+        _KERNELS / name.format(bias)
+        for name in ("cpp_simd{}.cpp", "triton_rows{}.py", "cuda_rows{}.cu")
+        for bias in ("", "_bias")
+    ],
     has_signature=_has_signature,
     suits=lambda kernel, candidate: kernel.stem.endswith("_bias") == (len(candidate.inputs) == 3),
     identify=_identify,

@@ -69,7 +69,7 @@ def _identify(candidate: Definition, reference: Callable[..., Any]) -> Constants
 OPERATION = Operation(
     function=_read_function,
     function_arity=4,
-    kernels=[_KERNELS / name for name in ("cpp_simd.cpp",)],
+    kernels=[_KERNELS / name for name in ("cpp_simd.cpp", "triton_rows.py", "cuda_rows.cu")],
     has_signature=lambda d: len(d.outputs) == 2 and has_form(d, "bhsd", "bksd", "tsd", "tsd", "bhsd", "bksd"),
     identify=_identify,
 )

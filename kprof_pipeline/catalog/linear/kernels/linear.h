@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "../../include/checks.h"
 #include "../../include/share.h"
 #include "../../include/simd.h"
+#include "shape.h"
 
 namespace {
 
@@ -149,12 +149,8 @@ struct Linear {
 
 // The bias may be null.
 inline void Project(TensorView x, TensorView weight, const TensorView* bias, TensorView out) {
-  CheckAlike(kDLCPU, x, weight, out);
-  if (bias) CheckAlike(kDLCPU, x, *bias);
-  TVM_FFI_ICHECK(x.ndim() == 2 && weight.ndim() == 2) << "the shapes do not agree";
-  const int64_t rows = x.size(0), n = weight.size(0), k = weight.size(1);
-  TVM_FFI_ICHECK(x.size(1) == k && HasShape(out, {rows, n}) && (!bias || HasShape(*bias, {n})))
-      << "the shapes do not agree";
+  const LinearShape shape = CheckLinear(kDLCPU, x, weight, bias, out);
+  const int64_t rows = shape.rows, n = shape.n, k = shape.k;
   WithType<BFloat16, Float16, Float32>(x, [&](auto type) {
     using Element = typename decltype(type)::Element;
     const Linear<decltype(type)> linear{

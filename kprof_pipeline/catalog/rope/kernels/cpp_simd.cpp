@@ -24,7 +24,7 @@ void RotateHead(const Element* x, const Element* cos, const Element* sin, Elemen
 }
 
 void Run(TensorView q, TensorView k, TensorView cos, TensorView sin, TensorView q_out, TensorView k_out) {
-  const Shape shape = CheckedShape(kDLCPU, q, k, cos, sin, q_out, k_out);
+  const RopeShape shape = CheckRope(kDLCPU, q, k, cos, sin, q_out, k_out);
   const int64_t head_size = shape.seq_len * shape.head_dim;
   const int64_t q_heads = shape.batch_size * shape.heads, all_heads = q_heads + shape.batch_size * shape.kv_heads;
   WithType<BFloat16, Float16, Float32>(q, [&](auto type) {

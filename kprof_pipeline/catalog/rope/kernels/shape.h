@@ -5,13 +5,13 @@
 
 namespace {
 
-struct Shape {
+struct RopeShape {
   int64_t batch_size, heads, kv_heads, seq_len, head_dim;
   int64_t table_stride;  // from one sequence's cos or sin to the next one's: zero where they share it
 };
 
-inline Shape CheckedShape(DLDeviceType device, TensorView q, TensorView k, TensorView cos, TensorView sin,
-                          TensorView q_out, TensorView k_out) {
+inline RopeShape CheckRope(DLDeviceType device, TensorView q, TensorView k, TensorView cos, TensorView sin,
+                           TensorView q_out, TensorView k_out) {
   CheckAlike(device, q, k, cos, sin, q_out, k_out);
   TVM_FFI_ICHECK(q.ndim() == 4 && k.ndim() == 4 && cos.ndim() == 3) << "the shapes do not agree";
   const int64_t batch_size = q.size(0), heads = q.size(1), kv_heads = k.size(1), seq_len = q.size(2);
