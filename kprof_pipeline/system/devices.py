@@ -81,3 +81,9 @@ def find_machine(device: str) -> Machine:
     if index >= len(gpus):
         raise InputError(f"device={device}: there is no such GPU. Use cuda:0 to cuda:{len(gpus) - 1}.")
     return machine.model_copy(update={"device": f"cuda:{index}", **gpus[index]})
+
+
+def list_gpus() -> tuple[list[Machine], str]:
+    """The machine with each of its GPUs, and why there are none."""
+    gpus, why_none = _gpus()
+    return [find_machine(f"cuda:{index}") for index in range(len(gpus))], why_none
