@@ -42,6 +42,9 @@ class NcuConfig(Section):
     timeout: Seconds = 300.0
     """For one solution on one workload. Building and waiting for the device do not count."""
 
+    def is_on(self, device: str) -> bool:
+        return device != "cpu" if self.enabled == "auto" else self.enabled
+
 
 class SanitizerConfig(Section):
     types: Annotated[list[SanitizerType], BeforeValidator(_listed_or_none), AfterValidator(_once_each)] = ["memcheck"]

@@ -20,6 +20,7 @@ from kprof_pipeline.store.files import user_path
 from kprof_pipeline.store.run import CandidateSources, RunDirectory
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.system.devices import find_machine, unknown_machine
+from kprof_pipeline.tools.preflight import check_tools, with_tool_paths
 
 
 @dataclass
@@ -62,7 +63,9 @@ def _with_absolute_paths(config: Config, base: Path) -> Config:
 
     paths = {key: absolute(value, base) for key in ("dataset", "from_run") if (value := getattr(config, key))}
     candidates = [anchored(candidate) for candidate in config.candidates]
-    return config.model_copy(update={**paths, "candidates": candidates, "trace": _anchored_trace(config.trace, base)})
+    profile = with_tool_paths(config.profile, lambda path: absolute(path, base))
+    trace = _anchored_trace(config.trace, base)
+    return config.model_copy(update={**paths, "candidates": candidates, "trace": trace, "profile": profile})
 
 
 def selected(found: TraceSet, config: Config) -> TraceSet:
@@ -142,6 +145,8 @@ def make_plan(
     holder = reused[Stage.TRACE] if inherited else original
     plan.candidates = candidate_sources(config, holder, fresh="candidates" in typed and not inherited)
     _check_bench(plan)
+    if here and plan.runs(Stage.PROFILE):
+        check_tools(config.profile)
     return plan
 
 

@@ -1,61 +1,87 @@
-"""profile: the bandwidth that each solution reached, and a Chrome trace of its operators."""
+"""profile: whether the leading solutions are safe, and where their time goes."""
 
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from kprof_pipeline.analysis import statistics, traffic
-from kprof_pipeline.schema import Trace
-from kprof_pipeline.schema.results import Bandwidth, ProfileRecord
+from kprof_pipeline.analysis import traffic
+from kprof_pipeline.analysis.leaders import heaviest
+from kprof_pipeline.schema import Workload
+from kprof_pipeline.schema.findings import NcuResult, SanitizerResult
+from kprof_pipeline.schema.results import Bandwidth, OperatorProfile, ProfileRecord
 from kprof_pipeline.schema.trace import Status
 from kprof_pipeline.stages.context import Context
-from kprof_pipeline.stages.lineup import is_selected
-from kprof_pipeline.stages.plan import selected
+from kprof_pipeline.stages.inspection import check_leaders, run_ncu
+from kprof_pipeline.stages.subjects import Subject, subjects_of
 from kprof_pipeline.store.files import file_name
-from kprof_pipeline.store.trace_set import load_trace_set
+
+Call = tuple[Subject, str, Workload]
+"""A solution, by its label, on one workload."""
+
+
+def _bandwidths(subject: Subject) -> Iterator[Bandwidth]:
+    sizes = {each.workload.uuid: traffic.size_bytes(subject.definition, each.workload) for each in subject.traces}
+    for row in subject.results:
+        if row.latency_ms and row.workload in sizes:
+            yield Bandwidth(
+                definition=row.definition,
+                solution=row.solution,
+                workload=row.workload,
+                size_bytes=sizes[row.workload],
+                gb_per_s=sizes[row.workload] / row.latency_ms / 1e6,
+            )
+
+
+def _calls(context: Context, subject: Subject, checks: Sequence[SanitizerResult]) -> Iterator[Call]:
+    config = context.plan.config
+    labels = [*subject.leaders(config.profile.leaders, checks), *subject.candidates, config.bench.baseline]
+    for label in dict.fromkeys(labels):
+        for workload in heaviest(subject.definition, subject.where(label, [Status.PASSED]), config.profile.workloads):
+            yield subject, label, workload
+
+
+def _file(context: Context, call: Call, suffix: str) -> Path:
+    subject, label, workload = call
+    folder = context.run.profile / file_name(subject.definition.name) / file_name(label)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{file_name(workload.uuid)}{suffix}"
+
+
+def _trace_operators(context: Context, calls: Sequence[Call]) -> Iterator[OperatorProfile]:
+    config = context.plan.config
+    solutions = {(subject.definition.name, label) for subject, label, _ in calls}
+    context.progress.say(f"profile: tracing the operators of {len(solutions)} of the solutions")
+    # The threads are those of the measurement, which may come from another run.
+    threads = context.run.bench_record.read().config.threads
+    terms = config.bench.model_copy(update={"threads": threads, "backend": "auto"})
+    with context.device(), context.judge(terms) as judge:
+        for call in calls:
+            (subject, label, workload), path = call, _file(context, call, ".trace.json")
+            with context.spans.span(f"{subject.definition.name} {label}"):
+                entrant = subject.entrants[label]
+                profile = judge.profile(subject.definition, entrant, workload, config.profile.calls, path)
+            if profile.error:
+                context.progress.warn(f"{label} could not be profiled: {profile.error}")
+            else:
+                profile.trace = str(path.relative_to(context.run.root))
+            yield profile
+
+
+def _count_hardware_events(context: Context, calls: Sequence[Call]) -> list[NcuResult]:
+    context.progress.say("profile: running Nsight Compute")
+    results = [run_ncu(context, *call, _file(context, call, ".ncu-rep")) for call in calls]
+    for reason in dict.fromkeys(result.reason for result in results if result.reason):
+        context.progress.warn(f"no ncu report: {reason}")
+    return results
 
 
 def run(context: Context) -> None:
-    config, run = context.plan.config, context.run
-    dataset = selected(load_trace_set(run.dataset), config)
-    traces = {
-        (name, trace.workload.uuid): trace for name in dataset.definitions for trace in dataset.workloads.get(name, [])
-    }
-    record = ProfileRecord()
-    passed: dict[tuple[str, str], list[Trace]] = defaultdict(list)
-    for each in run.measurements.lines():
-        if each.status is Status.PASSED and (trace := traces.get((each.definition, each.workload))):
-            size = traffic.size_bytes(dataset.definitions[each.definition], trace.workload)
-            reached = size / statistics.latency_ns(each.samples_ns)
-            record.bandwidth.append(
-                Bandwidth(
-                    definition=each.definition,
-                    solution=each.solution,
-                    workload=each.workload,
-                    size_bytes=size,
-                    gb_per_s=reached,
-                )
-            )
-            passed[each.definition, each.solution].append(trace)
-    entrants = [
-        e for e in run.entrants.lines() if (e.solution.definition, e.label) in passed and is_selected(config, e.label)
-    ]
-    context.progress.say(f"profile: tracing the operators of {len(entrants)} of the solutions")
-    # The threads are those of the measurement, which may come from another run.
-    terms = config.bench.model_copy(update={"threads": run.bench_record.read().config.threads, "backend": "auto"})
-    with context.device(), context.judge(terms) as judge:
-        for entrant in entrants:
-            definition = dataset.definitions[entrant.solution.definition]
-            heaviest = sorted(
-                passed[definition.name, entrant.label], key=lambda trace: -traffic.work(definition, trace)
-            )
-            for trace in heaviest[: config.profile.workloads]:
-                folder = run.profile / file_name(definition.name) / file_name(entrant.label)
-                folder.mkdir(parents=True, exist_ok=True)
-                path = folder / f"{file_name(trace.workload.uuid)}.trace.json"
-                with context.spans.span(f"{definition.name} {entrant.label}"):
-                    profile = judge.profile(definition, entrant, trace.workload, config.profile.calls, path)
-                if profile.error:
-                    context.progress.warn(f"{entrant.label} could not be profiled: {profile.error}")
-                else:
-                    profile.trace = str(path.relative_to(run.root))
-                record.profiles.append(profile)
-    run.profile_record.write(record)
+    config, subjects = context.plan.config.profile, subjects_of(context)
+    record = ProfileRecord(bandwidth=[each for subject in subjects for each in _bandwidths(subject)])
+    if config.sanitizer.types:
+        context.progress.say(f"profile: running {', '.join(config.sanitizer.types)}")
+        record.sanitizer = [check for subject in subjects for check in check_leaders(context, subject)]
+    calls = [call for subject in subjects for call in _calls(context, subject, record.sanitizer)]
+    record.profiles = list(_trace_operators(context, calls))
+    if config.ncu.is_on(context.plan.machine.device):
+        record.ncu = _count_hardware_events(context, calls)
+    context.run.profile_record.write(record)

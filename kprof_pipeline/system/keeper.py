@@ -4,6 +4,7 @@ A profiler is a shell wrapper around a launcher around its target, and some of t
 neither a pid nor a process group reaches them all. The input also closes when the parent is killed.
 """
 
+import ctypes
 import json
 import os
 import select
@@ -13,10 +14,13 @@ import sys
 from kprof_pipeline.system.processes import adopt_orphans, kill_children
 
 _POLL_S = 0.02
+_ADDR_NO_RANDOMIZE = 0x40000
 
 
 def main() -> None:
     adopt_orphans()
+    # Older sanitizer runtimes crash where Linux randomizes addresses by 32 bits. A container may refuse this call.
+    ctypes.CDLL(None).personality(_ADDR_NO_RANDOMIZE)
     command, environment = json.loads(sys.stdin.readline())
     try:
         child = subprocess.Popen(command, env=os.environ | environment, stdin=subprocess.DEVNULL, stdout=sys.stderr)

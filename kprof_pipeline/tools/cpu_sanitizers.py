@@ -1,9 +1,11 @@
 """Checking a C++ solution on the CPU: built with the compiler's sanitizers, whose runtime is preloaded."""
 
+import functools
 import os
 import platform
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kprof_pipeline.schema.findings import SanitizerType
@@ -17,11 +19,15 @@ from kprof_pipeline.tools.target import Job
 _FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE"]
 # vptr needs every library that a class comes from to be built alike.
 _MEMCHECK_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"]
+# GCC would drop a stray load whose value is not used, which another compiler or another build may keep.
+_KEEP_LOADS = ["-fno-tree-dce", "-fno-tree-dse", "-fno-tree-sink"]
 _FRAMES = f'stack_trace_format="{cpu_output.FRAME_FORMAT}":color=never'
 # Python and PyTorch leak, and mix their allocators, by design.
 _ASAN_OPTIONS = (
     "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0:detect_odr_violation=0:"
-    "detect_container_overflow=0:allocator_may_return_null=1:allow_user_poisoning=1:print_legend=0"
+    "detect_container_overflow=0:allocator_may_return_null=1:allow_user_poisoning=1:print_legend=0:"
+    # tvm-ffi would install a handler of its own, and a fault on a fence would go unreported.
+    "handle_segv=2:handle_sigbus=2:handle_sigfpe=2"
 )
 _TSAN_OPTIONS = "halt_on_error=1:report_thread_leaks=0:report_signal_unsafe=0:report_mutex_bugs=0:detect_deadlocks=0"
 _RACING_THREADS = 4
@@ -33,7 +39,15 @@ NEEDS_ARCHER = (
 )
 
 
-def runtime(name: str) -> str | None:
+@dataclass(frozen=True)
+class Setup:
+    tool: str
+    runtime_symbol: str
+    flags: list[str]
+    environment: dict[str, str]
+
+
+def _runtime(name: str) -> str | None:
     """The library of the compiler's `asan`, `ubsan` or `tsan`."""
     if compilers.is_clang():
         name = name.replace("ubsan", "asan")  # one library holds both
@@ -53,7 +67,7 @@ def archer() -> Path | None:
 def _preload(names: Sequence[str], more: Sequence[str] = ()) -> dict[str, str]:
     if not compilers.cxx():
         raise SkipError("it needs a C++ compiler: install g++ or clang++, or set CXX")
-    if not all(libraries := [runtime(name) or "" for name in names]):
+    if not all(libraries := [_runtime(name) or "" for name in names]):
         raise SkipError(
             f"the C++ compiler has no runtime for {' and '.join(names)}. "
             f"Install lib{names[0]} with g++, or libclang-rt-dev with clang++."
@@ -62,57 +76,50 @@ def _preload(names: Sequence[str], more: Sequence[str] = ()) -> dict[str, str]:
     return {"LD_PRELOAD": ":".join(dict.fromkeys([*libraries, "libstdc++.so.6", *more])), "KPROF_PRELOADED": "1"}
 
 
-def _rebuilt(job: Job, flags: Sequence[str], changes: Mapping[str, object]) -> Job:
-    job = job.model_copy(update=changes).model_copy(deep=True)
-    job.target.entrant.solution.spec.flags += [*_FLAGS, *flags]
-    return job
+def _memcheck() -> Setup:
+    options = {"ASAN_OPTIONS": f"{_ASAN_OPTIONS}:{_FRAMES}", "UBSAN_OPTIONS": f"print_stacktrace=1:{_FRAMES}"}
+    flags = [*_FLAGS, *_MEMCHECK_FLAGS, *(() if compilers.is_clang() else _KEEP_LOADS)]
+    return Setup("ASan and UBSan", "__asan_init", flags, _preload(["asan", "ubsan"]) | options)
 
 
-def _read(job: Job, outcome: Outcome) -> Reading:
-    sources = [source.path for source in job.target.entrant.solution.sources]
+def _racecheck() -> Setup:
+    folder = archer()
+    # Loaded first, LLVM's runtime takes the calls that were meant for GCC's.
+    environment = _preload(["tsan"], [str(folder / "libomp.so")] if folder else [])
+    environment["TSAN_OPTIONS"] = f'{_TSAN_OPTIONS}:{_FRAMES}:suppressions="{Path(__file__).with_name("tsan.supp")}"'
+    if folder:
+        environment |= {"OMP_TOOL": "enabled", "OMP_TOOL_LIBRARIES": str(folder / "libarcher.so")}
+        environment |= {"ARCHER_OPTIONS": "verbose=1", "OMP_WAIT_POLICY": "passive", "OMP_DYNAMIC": "false"}
+    return Setup("TSan", "__tsan_init", [*_FLAGS, "-fsanitize=thread"], environment)
+
+
+SETUPS: dict[SanitizerType, Callable[[], Setup]] = {"memcheck": _memcheck, "racecheck": _racecheck}
+
+
+def _read(kind: SanitizerType, sources: Sequence[str], outcome: Outcome) -> Reading:
     findings = cpu_output.parse(outcome.output, sources, outcome.progress.extents)
+    # A header from elsewhere can bring OpenMP in unseen.
+    if kind == "racecheck" and findings and _ARCHER_IS_ON not in outcome.output and "omp.so" in outcome.output:
+        raise SkipError(NEEDS_ARCHER)
     # Outside a call, only what lies in the solution's own code is its fault.
     return Reading([each for each in findings if outcome.progress.running or each.file in sources])
 
 
-def _memcheck(job: Job) -> Check:
-    environment = _preload(["asan", "ubsan"]) | {
-        "ASAN_OPTIONS": f"{_ASAN_OPTIONS}:{_FRAMES}",
-        "UBSAN_OPTIONS": f"print_stacktrace=1:{_FRAMES}",
-    }
-    job = _rebuilt(job, _MEMCHECK_FLAGS, {"mode": "guarded", "runtime_symbol": "__asan_init"})
-    return Check("ASan and UBSan", job, lambda outcome: _read(job, outcome), environment=environment)
-
-
-def _racecheck(job: Job) -> Check:
-    folder = archer()
-    if not folder and any(_OPENMP.search(source.content) for source in job.target.entrant.solution.sources):
-        raise SkipError(NEEDS_ARCHER)
-    # Loaded first, LLVM's runtime takes the calls that were meant for GCC's.
-    environment = _preload(["tsan"], [str(folder / "libomp.so")] if folder else [])
-    suppressions = Path(__file__).with_name("tsan.supp")
-    environment["TSAN_OPTIONS"] = f'{_TSAN_OPTIONS}:{_FRAMES}:suppressions="{suppressions}"'
-    if folder:
-        environment |= {"OMP_TOOL": "enabled", "OMP_TOOL_LIBRARIES": str(folder / "libarcher.so")}
-        environment |= {"ARCHER_OPTIONS": "verbose=1", "OMP_WAIT_POLICY": "passive", "OMP_DYNAMIC": "false"}
-    job = _rebuilt(job, ["-fsanitize=thread"], {"runtime_symbol": "__tsan_init"})
-    job.target.threads = max(job.target.threads or 0, _RACING_THREADS)
-
-    def read(outcome: Outcome) -> Reading:
-        reading = _read(job, outcome)
-        if reading.findings and re.search(r"libg?omp", outcome.output) and _ARCHER_IS_ON not in outcome.output:
-            raise SkipError(NEEDS_ARCHER)
-        return reading
-
-    return Check("TSan", job, read, environment=environment)
-
-
-CHECKS: dict[SanitizerType, Callable[[Job], Check]] = {"memcheck": _memcheck, "racecheck": _racecheck}
-
-
 def check(job: Job, kind: SanitizerType) -> Check:
-    if kind not in CHECKS:
+    job = job.model_copy(deep=True)
+    solution = job.target.entrant.solution
+    if kind not in SETUPS:
         raise SkipError(f"{kind} has no counterpart on a CPU")
-    if not (language := job.target.entrant.solution.spec.language).is_native:
-        raise SkipError(f"on a CPU only C++ can be checked, and this solution is in {language}")
-    return CHECKS[kind](job)
+    if not solution.spec.language.is_native:
+        raise SkipError(f"on a CPU only C++ can be checked, and this solution's language is {solution.spec.language}")
+    if kind == "memcheck":
+        job.mode = "guarded"
+    elif not archer() and any(_OPENMP.search(source.content) for source in solution.sources):
+        raise SkipError(NEEDS_ARCHER)
+    else:
+        job.target.threads = max(job.target.threads or 0, _RACING_THREADS)
+    setup = SETUPS[kind]()
+    job.runtime_symbol = setup.runtime_symbol
+    solution.spec.flags += setup.flags
+    read = functools.partial(_read, kind, [source.path for source in solution.sources])
+    return Check(setup.tool, job, read, environment=setup.environment)

@@ -11,7 +11,8 @@ _LINE = re.compile(r"=========( *)(.*)")
 _SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: ([\d,]+) ")
 _SEVERITY = re.compile(r"^(error|warning|fatal|info): (\(Warp Level Programming\) )?", re.IGNORECASE)
 _FRAME = re.compile(
-    r"(?:^at |Device Frame: ?|(?:access|\)) at )(?:\[clone )?(.+?)[+:]0x[0-9a-f]+(?: in (.+?):(\d+))?(?: \[|$)"
+    r"(?:^at |Device Frame: ?|(?:access|\)|address: \w+) at )"
+    r"(?:\[clone )?(.+?)[+:]0x[0-9a-f]+(?: in (.+?):(\d+))?(?: \[|$)"
 )
 _KINDS = {
     r"(?:Potential i|I)nvalid __(\w+)__ (read|write|atomic)": r"invalid-\1-\2",

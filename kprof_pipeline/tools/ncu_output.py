@@ -5,14 +5,11 @@ import io
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 from kprof_pipeline.schema.findings import KernelMetrics, RuleFinding
 
 Row = Mapping[str, str]
 
-_SCOPES: dict[str, Literal["global", "local"]] = {"global": "global", "local": "local"}
-_MICROSECONDS = {"ns": 1e-3, "nsecond": 1e-3}
 _DENIED = (
     "the driver denies this user the GPU's performance counters (ERR_NVGPUCTRPERM). Run as root, give the container "
     "--cap-add=SYS_ADMIN, or have an administrator load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0."
@@ -52,29 +49,36 @@ def _number(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def _gain(row: Row, *, local: bool) -> float | None:
+    return (
+        _number(row.get("Estimated Speedup", "")) if (row.get("Estimated Speedup Type") == "local") == local else None
+    )
+
+
 def _rules(rows: Sequence[Row]) -> list[RuleFinding]:
     rules = [
         RuleFinding(
             rule=row["Rule Name"],
             message=row.get("Rule Description", ""),
-            estimated_gain_percent=_number(row.get("Estimated Speedup", "")),
-            scope=_SCOPES.get(row.get("Estimated Speedup Type", "")),
+            estimated_gain_percent=_gain(row, local=False),
+            local_gain_percent=_gain(row, local=True),
         )
         for row in rows
         # The type INF only explains, except for the one rule that says what limits the kernel.
         if row.get("Rule Name") and (row.get("Rule Type") != "INF" or row["Rule Name"] == "SOLBottleneck")
     ]
-    return sorted(rules, key=lambda rule: (rule.estimated_gain_percent is None, -(rule.estimated_gain_percent or 0)))
+    return sorted(rules, key=lambda rule: (-(rule.estimated_gain_percent or 0), -(rule.local_gain_percent or 0)))
 
 
 def _kernel(rows: Sequence[Row]) -> KernelMetrics:
     # A name alone is not enough: Memory Throughput is there both as a share of the peak and in bytes a second.
     values = {(row.get("Metric Name"), row.get("Metric Unit")): _number(row.get("Metric Value", "")) for row in rows}
-    durations = (time * scale for unit, scale in _MICROSECONDS.items() if (time := values.get(("Duration", unit))))
+    # Older releases spell the unit out.
+    duration_ns = values.get(("Duration", "ns"), values.get(("Duration", "nsecond")))
     registers = values.get(("Registers Per Thread", "register/thread"))
     return KernelMetrics(
         name=rows[0].get("Kernel Name", ""),
-        duration_us=next(durations, None),
+        duration_us=None if duration_ns is None else duration_ns / 1e3,
         compute_percent=values.get(("Compute (SM) Throughput", "%")),
         memory_percent=values.get(("Memory Throughput", "%")),
         occupancy_percent=values.get(("Achieved Occupancy", "%")),
