@@ -4,6 +4,7 @@ import math
 import operator
 import statistics
 
+from kprof_pipeline.evaluate import steps
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Worker
 from kprof_pipeline.evaluate.inputs import AS_RECORDED, SMALL
@@ -52,10 +53,11 @@ class Attempt:
 
     def _run(self, worker: Worker, draws: list[int], keep: set[int], *, may_build: bool = False) -> Burst:
         # Evidence is taken even where nobody will look at it: taking it slows the next call, by about 4% overall.
-        burst = self._trial.burst(worker, draws, keep, may_build=may_build)
+        with steps.calls(worker, may_build=may_build):
+            burst = self._trial.burst(worker, draws, keep, may_build=may_build)
         self.running_s += sum(burst.observed_ns) / 1e9
         if burst.kept and self._checked:
-            errors, mismatch = self._trial.examine(burst)
+            errors, mismatch = self._trial.examine(burst, worker.label)
             self.checked_calls += len(burst.kept)
             self.errors.max_absolute_error = max(self.errors.max_absolute_error, errors.max_absolute_error)
             self.errors.max_relative_error = max(self.errors.max_relative_error, errors.max_relative_error)
@@ -65,14 +67,17 @@ class Attempt:
 
     def _try_small_inputs(self, worker: Worker) -> None:
         """On inputs of ordinary size, a wrong epsilon changes too little to see."""
-        if self._trial.examine(self._trial.burst(worker, [SMALL], {0}))[1]:
+        with steps.calls(worker, may_build=False):
+            burst = self._trial.burst(worker, [SMALL], {0})
+        if self._trial.examine(burst, worker.label)[1]:
             self.notes.append("it disagrees with the reference on inputs 1,000 times smaller: is an epsilon different?")
 
     def start_turn(self, worker: Worker) -> None:
         """Bring a process to the workload, warm it up, and plan its bursts."""
         trial, first = self._trial, not self.samples
         worker.wake()
-        worker.ask("enter", may_build=True, workload=trial.workload.model_dump(), scalars=trial.inputs.scalars)
+        with steps.step("load", worker):
+            worker.ask("enter", may_build=True, workload=trial.workload.model_dump(), scalars=trial.inputs.scalars)
         self._run(worker, [AS_RECORDED] if first else _secret_draws(1), {0} if first else set(), may_build=True)
         if first and self._checked and not trial.is_large:
             self._try_small_inputs(worker)

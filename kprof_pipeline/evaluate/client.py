@@ -21,6 +21,7 @@ from kprof_pipeline.evaluate.messages import (
     Task,
     Terms,
 )
+from kprof_pipeline.profiler import recorder
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.schema.errors import InputError, StageError, tail
@@ -31,6 +32,7 @@ from kprof_pipeline.system.processes import child_environment, describe_exit, py
 
 # These would confine the workers to one core, or give solutions different thread counts.
 _UNSET = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_THREAD_LIMIT", "OMP_DYNAMIC")
+_CLOSING_S = 5.0
 
 
 def settle(config: BenchConfig, machine: Machine) -> BenchConfig:
@@ -73,11 +75,17 @@ class _Service:
             encoding="utf-8",
             start_new_session=True,
         )
+        self._is_idle = False
         self.convened: Convene | None = None
         self._send(terms.model_dump_json())
 
     def close(self) -> None:
         assert self._process.stdin and self._process.stdout
+        if self._is_idle:
+            # A judge that ends by itself waits for its workers, and only so does their CPU time count as ours.
+            self._send("")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_CLOSING_S)
         self._process.kill()
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
@@ -93,9 +101,13 @@ class _Service:
 
     def ask(self, task: Task) -> Reply:
         assert self._process.stdout
+        self._is_idle = False
         self._send(Request(task=task).model_dump_json())
         if line := self._process.stdout.readline():
-            return Reply.model_validate_json(line)
+            self._is_idle, reply = True, Reply.model_validate_json(line)
+            for event in reply.events:
+                recorder.record(event._replace(caller=recorder.this_lane()))
+            return reply
         code = self._process.wait()
         self._errors.seek(0)
         raise StageError(f"the judge {describe_exit(code)}:\n{tail(self._errors.read(), 2000)}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kprof_pipeline.evaluate import steps
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Limits, Worker
 from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
@@ -43,25 +44,27 @@ class Court:
             os.sched_setaffinity(0, self._home)
         self.cache = flush_buffer(torch.device("cpu")) if self.on_cpu and self.config.cache == "cold" else None
 
-    def _start(self, memory: int, timeout_s: float, **setup: Any) -> Worker:
+    def _start(self, label: str, memory: int, timeout_s: float, **setup: Any) -> Worker:
         limit = self.config.max_memory_gb * 1e9 if self.config.max_memory_gb else 0.8 * free_memory_bytes()
         setup |= {"threads": self.config.threads, "home": self._home}
-        return Worker(self.nursery, Limits(timeout_s, self.config.build_timeout, int(limit)), memory, setup)
+        return Worker(self.nursery, Limits(timeout_s, self.config.build_timeout, int(limit)), memory, setup, label)
 
-    def start_runner(self, definition: Definition) -> Worker:
+    def start_runner(self, definition: Definition, label: str) -> Worker:
         machine, cold = self.terms.machine.model_dump(), self.config.cache == "cold"
         setup = {"role": "runner", "machine": machine, "backend": self.config.backend, "cold": cold}
-        return self._start(self._inputs, self.config.timeout, definition=definition.model_dump(mode="json"), **setup)
+        return self._start(
+            label, self._inputs, self.config.timeout, definition=definition.model_dump(mode="json"), **setup
+        )
 
     def start_oracle(self, definition: Definition) -> Worker:
         timeout_s = max(3 * self.config.timeout, _LEAST_ORACLE_TIMEOUT_S)
         setup = {"role": "oracle", "definition": definition.model_dump(mode="json"), "terms": self.terms.model_dump()}
-        return self._start(self._evidence, timeout_s, **setup)
+        return self._start("oracle", self._evidence, timeout_s, **setup)
 
     def start_surveyor(self) -> Worker:
         setup = {"device": self.terms.machine.device, "backend": self.config.backend}
         return self._start(
-            self._inputs, _SURVEYOR_TIMEOUT_S, role="surveyor", cold=self.config.cache == "cold", **setup
+            "surveyor", self._inputs, _SURVEYOR_TIMEOUT_S, role="surveyor", cold=self.config.cache == "cold", **setup
         )
 
     def inputs(self, definition: Definition, workload: Workload, block: torch.Tensor) -> Inputs:
@@ -83,7 +86,7 @@ class Court:
     def identify(self, task: Identify) -> Reply:
         oracle = self.start_oracle(task.definition)
         try:
-            oracle.ask("load", may_build=True)
+            steps.load_reference(oracle, task.definition.reference)
             return Reply(constants=oracle.ask("identify", may_build=True, operation=task.operation))
         except Failure as failure:
             return Reply(error=failure.reason)
@@ -99,11 +102,12 @@ class Court:
         )
         inputs.fill(AS_RECORDED)
         self.preload_compiler()  # torch.profiler imports it
-        runner = self.start_runner(task.definition)
+        runner = self.start_runner(task.definition, task.entrant.label)
         try:
-            runner.ask("load", may_build=True, solution=task.entrant.solution.model_dump(mode="json"))
+            steps.build(runner, task.entrant.solution)
             runner.ask("enter", workload=task.workload.model_dump(), scalars=inputs.scalars)
-            rows = runner.ask("profile", may_build=True, calls=task.calls, label=task.entrant.label, path=task.path)
+            with steps.step("profile", runner, may_build=True):
+                rows = runner.ask("profile", may_build=True, calls=task.calls, label=task.entrant.label, path=task.path)
             operators = [Operator(name=name, count=count, self_us=self_us) for name, count, self_us in rows]
             result.operators = sorted(operators, key=lambda operator: -operator.self_us)
         except Failure as failure:

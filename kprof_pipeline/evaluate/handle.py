@@ -37,7 +37,10 @@ class OutOfMemory(Failure):
 
 
 class Worker:
-    def __init__(self, nursery: Nursery, limits: Limits, memory: int, setup: dict[str, Any]) -> None:
+    def __init__(self, nursery: Nursery, limits: Limits, memory: int, setup: dict[str, Any], label: str) -> None:
+        self.label, self.source_lines = label, 0
+        self.builds = 0
+        """How often it has said that a compiler is at work."""
         self._nursery, self._limits = nursery, limits
         (self._output, output), (requests, self._requests), (self._replies, replies) = os.pipe(), os.pipe(), os.pipe()
         self.pid = nursery.spawn([output, requests, replies, memory])
@@ -141,6 +144,7 @@ class Worker:
             now = monotonic()
             while may_build and self._unread.startswith(BUILDING):
                 self._unread = self._unread.removeprefix(BUILDING)
+                self.builds += 1
                 # A compiler that holds the interpreter's lock delays the heartbeat.
                 building_s, beat = building_s + min(now - beat, 20 * HEARTBEAT_S), now
             if self._unread.endswith(b"\n") or len(self._unread) > _MAX_REPLY_BYTES:

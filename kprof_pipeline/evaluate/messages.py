@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from kprof_pipeline.profiler.events import TraceEvent
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.schema.results import Machine, Measurement, OperatorProfile
@@ -76,4 +77,6 @@ class Reply(BaseModel):
     measurements: list[Measurement] = []
     profile: OperatorProfile | None = None
     points: list[RooflinePoint] = []
+    events: list[TraceEvent] = []
+    """The workers' steps since the last reply."""
     error: str | None = None

@@ -66,7 +66,8 @@ def _serve(control: socket.socket) -> None:
 class Nursery:
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        if os.fork() == 0:
+        self._pid = os.fork()
+        if self._pid == 0:
             try:
                 self._control.close()
                 os.setsid()
@@ -78,6 +79,11 @@ class Nursery:
                 kill_children()
                 os._exit(0)
         theirs.close()
+
+    def close(self) -> None:
+        """End it and every worker."""
+        self._control.close()
+        os.waitpid(self._pid, 0)
 
     def _ask(self, message: bytes, descriptors: Sequence[int] = ()) -> int:
         socket.send_fds(self._control, [message], descriptors)

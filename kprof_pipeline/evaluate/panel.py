@@ -12,6 +12,7 @@ from time import perf_counter
 
 from kprof_pipeline.analysis import statistics, traffic
 from kprof_pipeline.analysis.audit import hidden_ns
+from kprof_pipeline.evaluate import steps
 from kprof_pipeline.evaluate.attempt import BURSTS, Attempt
 from kprof_pipeline.evaluate.court import Court
 from kprof_pipeline.evaluate.failure import Failure
@@ -106,7 +107,7 @@ class Panel:
         if not self._oracle:
             self._oracle = self._court.start_oracle(self._definition)
             try:
-                self._oracle.ask("load", may_build=True)
+                steps.load_reference(self._oracle, self._definition.reference)
             except Failure as failure:
                 raise ReferenceFailedError(failure) from None
         trial = Trial(self._court, self._definition, workload, self._oracle)
@@ -156,11 +157,11 @@ class Panel:
 
     def _worker(self, member: _Member, number: int) -> Worker:
         if is_new := number == len(member.workers):
-            member.workers.append(self._court.start_runner(self._definition))
+            member.workers.append(self._court.start_runner(self._definition, member.label))
         member.current = member.workers[number]
         try:
             if is_new:
-                member.current.ask("load", may_build=True, solution=member.solution.model_dump(mode="json"))
+                steps.build(member.current, member.solution)
         except Failure as failure:
             member.barred = failure
             raise

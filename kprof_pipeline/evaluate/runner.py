@@ -12,6 +12,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from kprof_pipeline.evaluate.layout import Layout, as_bytes, map_block, torch_dtype
 from kprof_pipeline.evaluate.outputs import Number, as_outputs
+from kprof_pipeline.kernels.generated import generated_lines
 from kprof_pipeline.kernels.loading import load_kernel
 from kprof_pipeline.schema import Definition, Solution, Workload
 from kprof_pipeline.schema.results import Machine
@@ -83,6 +84,9 @@ class Runner:
             delattr(self, name)
         release_memory(self._device)
         return {"threads": torch.get_num_threads(), "used_compiler": "torch._dynamo" in sys.modules}
+
+    def generated_lines(self) -> int:
+        return generated_lines()
 
     def begin(self) -> None:
         gc.disable()

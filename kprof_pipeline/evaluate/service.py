@@ -16,6 +16,7 @@ def main() -> None:
     # Workers descend from this point, before the process has read a seed, made an input or run OpenMP.
     nursery = Nursery()
 
+    from kprof_pipeline import profiler
     from kprof_pipeline.evaluate.court import Court
     from kprof_pipeline.evaluate.limits.survey import Survey
     from kprof_pipeline.evaluate.messages import Convene, Identify, Locate, Measure, Profile, Reply, Request, Terms
@@ -23,7 +24,9 @@ def main() -> None:
 
     court = Court(Terms.model_validate_json(sys.stdin.buffer.readline()), nursery)
     panel, survey = None, Survey(court)
-    for line in sys.stdin.buffer:
+    # It records whether or not anyone listens, so that a measurement is the same either way.
+    profiler.start()
+    while line := sys.stdin.buffer.readline().strip():
         match task := Request.model_validate_json(line).task:
             case Identify():
                 reply = court.identify(task)
@@ -38,7 +41,11 @@ def main() -> None:
             case Measure():
                 assert panel
                 reply = Reply(measurements=panel.measure(task.workload))
+        reply.events = profiler.Profiler.instance().events
+        profiler.reset()
         print(reply.model_dump_json(), file=replies, flush=True)
+    nursery.close()
+    os._exit(0)  # unloading torch takes long
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from kprof_pipeline.evaluate import steps
 from kprof_pipeline.evaluate.court import Court
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import OutOfMemory, Worker, decode, garbled
@@ -88,7 +89,8 @@ class Trial:
         self._always_poison = all(place.name in self.inputs.fixed for place in self._layout.inputs)
         self.check_s = 0.0
         """What examining one call costs."""
-        self.ask_oracle("enter", may_build=True, workload=workload.model_dump(), slots=self.slots)
+        with steps.step("load", oracle):
+            self.ask_oracle("enter", may_build=True, workload=workload.model_dump(), slots=self.slots)
 
     def ask_oracle(self, action: str, **arguments: Any) -> Any:
         self._oracle.wake()
@@ -170,9 +172,10 @@ class Trial:
         if slot is not None:
             slot[: len(self._block)].copy_(self._block)
 
-    def examine(self, burst: Burst) -> tuple[Correctness, str | None]:
+    def examine(self, burst: Burst, label: str) -> tuple[Correctness, str | None]:
         """The largest errors in the calls that the last burst kept, and the first mismatch."""
         start = perf_counter()
-        reply = self.ask_oracle("examine", draws=burst.kept)
+        with steps.step("check", self._oracle, of=label):
+            reply = self.ask_oracle("examine", draws=burst.kept)
         self.check_s = (perf_counter() - start) / len(burst.kept)
         return Correctness.model_validate(reply["errors"]), reply["mismatch"]

@@ -1,93 +1,93 @@
-"""The steps of a run, recorded once and written as a Chrome trace and as instrumentation."""
+"""A run's own `timeline.json` and `instrumentation.yaml`.
+
+Events go to a journal as each step ends, and from there into those files. A run that is killed leaves the journal, and
+the run that resumes it takes that in first.
+"""
 
 import contextlib
 import json
-import os
-import platform
 import time
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import psutil
-import yaml
+from kprof_pipeline.profiler import chrome
+from kprof_pipeline.profiler.events import TraceEvent, in_order
+from kprof_pipeline.profiler.recorder import Profiler, ScopedTrace
+from kprof_pipeline.profiler.sessions import append_session
+from kprof_pipeline.schema.errors import InputError
 
-from kprof_pipeline.store.files import write_text
-
-
-def _cpu_s() -> float:
-    """The CPU time of this process and all its descendants, living or ended."""
-    me = psutil.Process()
-    total = 0.0
-    for process in (me, *me.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
+_JOURNAL = ".timeline.jsonl"
 
 
-@dataclass
-class Span:
-    name: str
-    start_s: float
-    wall_s: float = 0.0
-    cpu_s: float = 0.0
-    inner: list["Span"] = field(default_factory=list)
+def _extend_timeline(path: Path, events: list[TraceEvent], began_ns: int, unix_ns: int, dropped: Counter[str]) -> None:
+    earlier: list[Any] = []
+    other: dict[str, Any] = {}
+    if path.exists():
+        try:
+            earlier, other = chrome.load(path)
+        except InputError:
+            path.replace(path.with_suffix(".damaged"))
+    # The monotonic clock starts anew with the machine, so the parts of a run are joined by the calendar's.
+    origin_unix_ns = other.get("origin_unix_ns", unix_ns)
+    last_us = max((record["ts"] + record.get("dur", 0) for record in earlier), default=0)
+    offset_ns = max(unix_ns - origin_unix_ns, round(last_us * 1e3))
+    other = {"origin_unix_ns": origin_unix_ns, "dropped": dropped + Counter(chrome.dropped_in(other))}
+    chrome.write_records(path, [*earlier, *chrome.records(events, began_ns - offset_ns)], other)
+
+
+def _take_in_journal(folder: Path) -> None:
+    if not (journal := folder / _JOURNAL).exists():
+        return
+    parts = []
+    for line in journal.read_bytes().splitlines():
+        with contextlib.suppress(ValueError):  # it was being written when the run was killed
+            parts.append(json.loads(line))
+    if parts:
+        head, dropped = parts[0], sum((Counter(part["dropped"]) for part in parts[1:]), Counter[str]())
+        listed = (TraceEvent(*fields) for part in parts[1:] for fields in part["events"])
+        events = [each._replace(lane=(*each.lane,), caller=each.caller and (*each.caller,)) for each in listed]
+        events.sort(key=in_order)
+        _extend_timeline(folder / "timeline.json", events, head["began_ns"], head["unix_ns"], dropped)
+        path, began = folder / "instrumentation.yaml", datetime.fromtimestamp(head["unix_ns"] / 1e9)
+        append_session(path, folder.name, began, events, detailed=head["detailed"], dropped=dropped.total())
+    journal.unlink()
 
 
 class Spans:
     def __init__(self) -> None:
-        self._began = datetime.now()
-        self._root = Span("run", time.monotonic())
-        self._open = [self._root]
+        self._profiler = Profiler(cpu_time=True)
+        self._journal: Path | None = None
+
+    def _append(self, part: dict[str, Any]) -> None:
+        if self._journal:
+            with self._journal.open("a") as file:
+                file.write(json.dumps(part) + "\n")
+
+    def _flush(self) -> None:
+        events = [event._replace(args=chrome.plain(event.args)) for event in self._profiler.events]
+        self._append({"events": events, "dropped": self._profiler.dropped})
+        self._profiler.reset()
 
     @contextlib.contextmanager
     def span(self, name: str) -> Iterator[None]:
-        span, cpu_s = Span(name, time.monotonic()), _cpu_s()
-        self._open[-1].inner.append(span)
-        self._open.append(span)
-        try:
+        with ScopedTrace(name, "pipeline"):
             yield
-        finally:
-            self._open.pop()
-            span.wall_s, span.cpu_s = time.monotonic() - span.start_s, max(0.0, _cpu_s() - cpu_s)
+        self._flush()
 
     @contextlib.contextmanager
     def recording(self, folder: Path, *, detailed: bool) -> Iterator[None]:
-        """Write the run's timeline.json and instrumentation.yaml at the end, whatever happens."""
+        """Add what happens in the block to the run's two files, however it ends."""
+        _take_in_journal(folder)
+        self._journal = folder / _JOURNAL
+        self._append({"began_ns": time.perf_counter_ns(), "unix_ns": time.time_ns(), "detailed": detailed})
+        self._profiler.start()
         try:
             yield
         finally:
-            write_text(folder / "timeline.json", self.chrome_trace())
-            write_text(folder / "instrumentation.yaml", self.instrumentation(folder.name, detailed=detailed))
-
-    def chrome_trace(self) -> str:
-        def events(span: Span) -> Iterator[dict[str, Any]]:
-            for each in span.inner:
-                start_us = (each.start_s - self._root.start_s) * 1e6
-                yield {
-                    "name": each.name,
-                    "ph": "X",
-                    "ts": start_us,
-                    "dur": each.wall_s * 1e6,
-                    "pid": os.getpid(),
-                    "tid": 0,
-                }
-                yield from events(each)
-
-        return json.dumps({"traceEvents": list(events(self._root)), "displayTimeUnit": "ms"})
-
-    def instrumentation(self, name: str, *, detailed: bool) -> str:
-        def results(span: Span) -> list[dict[str, Any]]:
-            return [
-                {
-                    each.name: {"walltime": round(each.wall_s * 1e3, 3), "cputime": round(each.cpu_s * 1e3, 3)}
-                    | ({"finegrained": results(each)} if detailed and each.inner else {})
-                }
-                for each in span.inner
-            ]
-
-        system = {"os": platform.platform(), "arch": platform.machine(), "python": platform.python_version()}
-        session = {"name": name, "system": system, "results": results(self._root)}
-        return yaml.safe_dump({str(self._began): session}, sort_keys=False, allow_unicode=True)
+            self._profiler.stop()
+            self._flush()
+            self._journal = None
+            _take_in_journal(folder)

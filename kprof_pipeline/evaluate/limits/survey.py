@@ -4,6 +4,7 @@ import statistics
 from typing import Any
 
 from kprof_pipeline.analysis import roofline, traffic
+from kprof_pipeline.evaluate import steps
 from kprof_pipeline.evaluate.court import Court
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Worker
@@ -38,8 +39,9 @@ class Survey:
     def _count(self, definition: Definition, workload: Workload) -> Work:
         oracle = self._court.start_oracle(definition)
         try:
-            oracle.ask("load", may_build=True)
-            return Work.model_validate(oracle.ask("count", may_build=True, workload=workload.model_dump()))
+            steps.load_reference(oracle, definition.reference)
+            with steps.step("count", oracle):
+                return Work.model_validate(oracle.ask("count", may_build=True, workload=workload.model_dump()))
         except Failure as failure:
             return Work(
                 read_bytes=traffic.input_bytes(definition, workload),
@@ -52,7 +54,8 @@ class Survey:
     def _wake(self) -> Worker:
         if not self._surveyor:
             self._surveyor = surveyor = self._court.start_surveyor()
-            self._loose: str | None = surveyor.ask("load", may_build=True)
+            with steps.step("build", surveyor, may_build=True):
+                self._loose: str | None = surveyor.ask("load", may_build=True)
             # One request for each call, so that the caches are as the bench leaves them between two.
             self._overhead_us = statistics.median(surveyor.ask("time_small_call") for _ in range(_SMALL_CALLS)) / 1e3
         self._surveyor.wake()
@@ -62,7 +65,9 @@ class Survey:
         key = (action, *question.values())
         best, spent_s = self._rates.get(key, (0.0, 0.0))
         if spent_s < budget_s:
-            best = max(best, self._wake().ask(action, budget_s=budget_s, **question))
+            surveyor = self._wake()
+            with steps.step("survey", surveyor):
+                best = max(best, surveyor.ask(action, budget_s=budget_s, **question))
             self._rates[key] = best, budget_s
         return best
 
