@@ -1,9 +1,12 @@
 """Composing configs with Hydra, with its errors turned into single messages."""
 
 import contextlib
+import importlib.util
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -13,10 +16,13 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from kprof_pipeline.cli.experiments import CONF, GROUPS, options, resolve_experiment
-from kprof_pipeline.cli.overrides import exists, normalize, parts_of, split
+from kprof_pipeline.cli.cluster import INSTALL_SLURM
+from kprof_pipeline.cli.experiments import CONF, GROUPS, as_typed, options, resolve_experiment
+from kprof_pipeline.cli.launchers import as_config
+from kprof_pipeline.cli.overrides import exists, normalize, parts_of, quote, split
 from kprof_pipeline.schema.config import Config, parse_config
 from kprof_pipeline.schema.errors import InputError, suggest
+from kprof_pipeline.schema.sweep import Launcher
 from kprof_pipeline.store.replay import literal, read_replay
 from kprof_pipeline.store.run import RunDirectory
 
@@ -30,6 +36,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if name.startswith("submitit_") and not importlib.util.find_spec("hydra_plugins.hydra_submitit_launcher"):
+            raise InputError(f"hydra/launcher={name} needs a plugin. {INSTALL_SLURM}") from None
         if not group:
             raise InputError(str(error).partition("\n\n")[0]) from None
         raise InputError(f'{group}: there is no "{name}". {suggest(name, error.options or options(group))}') from None
@@ -41,12 +49,12 @@ def plain_errors() -> Iterator[None]:
 
 
 def for_hydra(typed: Sequence[str], config_dir: Path | None, *, sweeping: bool) -> list[str]:
-    overrides, trace = [], dict(map(parts_of, typed)).get("trace")
+    overrides, chosen = [], dict(map(parts_of, typed))
     for override in typed:
         key, value = parts_of(override)
         if key == "experiment":
             values = [value] if exists(value) or not sweeping else split(value)
-            overrides.append("+experiment=" + ",".join(resolve_experiment(each, config_dir, trace) for each in values))
+            overrides.append("+experiment=" + ",".join(resolve_experiment(each, config_dir, chosen) for each in values))
         elif key in GROUPS and value in ("null", ""):
             raise InputError(f"{key}: name one of its files. {suggest(value, options(key))}")
         else:
@@ -54,7 +62,11 @@ def for_hydra(typed: Sequence[str], config_dir: Path | None, *, sweeping: bool) 
     return overrides
 
 
-def store_replay(original: RunDirectory, overrides: Sequence[str]) -> list[str]:
+def setting(key: str, path: Path) -> str:
+    return f"{key}={quote(literal(str(path)))}"
+
+
+def store_replay(original: RunDirectory, overrides: Sequence[str], launcher: Launcher | None) -> list[str]:
     """Make a run's saved config the primary one, named REPLAY. Returns the overrides that are left to apply."""
     saved, rest = literal(read_replay(original.replay).model_dump(mode="json")), []
     for override in overrides:
@@ -68,7 +80,8 @@ def store_replay(original: RunDirectory, overrides: Sequence[str]) -> list[str]:
             saved["dataset"] = None if key == "trace" and value != "dataset" else saved["dataset"]
         else:
             raise InputError(f'{key}: there is no "{value}". {suggest(value, options(key))}')
-    ConfigStore.instance().store(name=REPLAY, node={"defaults": ["launch", "_self_"], **saved})
+    launching = as_config(launcher, overrides) if launcher else {}
+    ConfigStore.instance().store(name=REPLAY, node={"defaults": ["launch", "_self_"], **saved, **launching})
     return rest
 
 
@@ -81,6 +94,8 @@ def jobs_of(overrides: Sequence[str], *, sweeping: bool) -> list[list[str]]:
             choices.append([text])
         elif not sweeping:
             raise InputError(f"{key.lstrip('+')} has several values. Add -m to sweep them, or write a list as [a,b].")
+        elif parsed.is_hydra_override():
+            raise InputError(f"{key.lstrip('+')} has several values, and Hydra's own settings cannot be swept.")
         elif not parsed.is_discrete_sweep():
             raise InputError(f"{key.lstrip('+')}: a sweep needs values that can be listed, such as 1,2 or range(1,5).")
         else:
@@ -89,7 +104,32 @@ def jobs_of(overrides: Sequence[str], *, sweeping: bool) -> list[list[str]]:
     jobs = [list(job) for job in itertools.islice(itertools.product(*choices), MAX_JOBS + 1)]
     if len(jobs) > MAX_JOBS:
         raise InputError(f"the sweep is over the limit of {MAX_JOBS:,} jobs")
+    if not jobs:
+        empty = overrides[choices.index([])].lstrip("+")
+        raise InputError(f"{empty} has no values, so the sweep has no job.")
     return jobs
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_shown, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_shown(item)}" for key, item in value.items()) + "}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def swept_values(overrides: Sequence[str], jobs: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    """Each job's value for each swept key, as it would be typed."""
+    parser = OverridesParser.create()
+    places = [at for at, parsed in enumerate(parser.parse_overrides(list(overrides))) if parsed.is_sweep_override()]
+    keys = [parts_of(override)[0] for override in overrides]
+    if twice := next((keys[at] for at in places if keys.count(keys[at]) > 1), None):
+        raise InputError(f"{twice} is swept, and given a second time. Give all its values at once.")
+    shown = {}
+    for text in {job[at] for job in jobs for at in places}:
+        key, value = parts_of(text)[0], _shown(parser.parse_override(text).value())
+        shown[text] = key, as_typed(value) if key == "experiment" else value
+    return [dict(shown[job[at]] for at in places) for job in jobs]
 
 
 def compose_job(folder: Path, name: str, overrides: Sequence[str]) -> DictConfig:

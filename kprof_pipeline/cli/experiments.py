@@ -1,5 +1,7 @@
 """Finding the shipped configs, and bringing in a user's experiment file."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").exists() else _PACKAGE.parent / "conf"
 GROUPS = ("trace", "dedup", "bench", "profile", "instrumentation")
+_FILES: dict[str, str] = {}
 
 
 def options(group: str, folder: Path = CONF) -> list[str]:
@@ -86,7 +89,26 @@ def _anchor(value: Any, folder: Path) -> Any:
     return literal(str(folder / value)) if exists(str(folder / value)) or not elsewhere else value
 
 
-def _register(path: Path, trace: str | None) -> str:
+def _choose_launcher(content: dict[Any, Any], typed: str | None) -> None:
+    """However the file names a launcher, make it the override that Hydra heeds."""
+    defaults, name = [], content.pop("hydra/launcher", None)
+    for entry in content.get("defaults", []):
+        key = next(iter(entry), "") if isinstance(entry, dict) else ""
+        if str(key).removeprefix("override ").lstrip("/") == "hydra/launcher":
+            name = entry[key]
+        else:
+            defaults.append(entry)
+    hydra = content["hydra"] if isinstance(content.get("hydra"), dict) else {}
+    if isinstance(hydra.get("launcher"), str):
+        name = hydra.pop("launcher")
+    if name:
+        content["defaults"] = [*defaults, {"override /hydra/launcher": name}]
+    # The settings of the file's launcher do not fit another.
+    if typed and name and typed != name:
+        hydra.pop("launcher", None)
+
+
+def _register(path: Path, chosen: Mapping[str, str]) -> str:
     content = _read(path)
     if not isinstance(content.get("defaults", []), list):
         raise InputError(f"+experiment: {path}: defaults must be a list, such as [rmsnorm, _self_]")
@@ -95,7 +117,7 @@ def _register(path: Path, trace: str | None) -> str:
     if dotted := next((key for key in content if "." in str(key)), None):
         raise InputError(f'+experiment: {path}: in a file, nest "{dotted}" with one part of the key on each level')
     # Swapping the group on the command line leaves behind what the file set for the other source.
-    if trace in options("trace"):
+    if (trace := chosen.get("trace")) in options("trace"):
         content.pop("trace" if trace == "dataset" else "dataset", None)
     for key in content.keys() & {"dataset", "from_run", "candidates"}:
         content[key] = _anchor(content[key], path.parent)
@@ -103,21 +125,28 @@ def _register(path: Path, trace: str | None) -> str:
     for group in GROUPS:
         if isinstance(content.get(group), str):
             content["defaults"] = [*content.get("defaults", []), {f"override /{group}": content.pop(group)}]
+    _choose_launcher(content, chosen.get("hydra/launcher"))
     # Under a name of its own, the file cannot be hidden by a shipped experiment of the same name.
     name = f"file_{hash_texts([str(path)])[:12]}"
     ConfigStore.instance().store(group="experiment", name=name, node=content, package="_global_")
+    _FILES[name] = os.path.relpath(path)
     return name
 
 
-def resolve_experiment(value: str, config_dir: Path | None, trace: str | None) -> str:
-    """The name by which Hydra finds an experiment that is given by name or by path."""
+def as_typed(name: str) -> str:
+    """An experiment's name in Hydra, as the user knows it."""
+    return _FILES.get(name, name)
+
+
+def resolve_experiment(value: str, config_dir: Path | None, chosen: Mapping[str, str]) -> str:
+    """The name by which Hydra finds an experiment that is given by name or by path. `chosen` has the overrides."""
     value = value[1:-1] if is_quoted(value) else value
     path = user_path(value).absolute()
     if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-        return _register(path, trace)
+        return _register(path, chosen)
     own = options("experiment", config_dir) if config_dir else []
     if config_dir and value in own:
-        return _register(config_dir / "experiment" / f"{value}.yaml", trace)
+        return _register(config_dir / "experiment" / f"{value}.yaml", chosen)
     if value.removesuffix(".yaml") in options("experiment"):
         return value.removesuffix(".yaml")
     if path.suffix or "/" in value:

@@ -1,9 +1,10 @@
-"""Starting a run or a sweep: every job is checked first, and then Hydra runs them."""
+"""Starting a run or a sweep: Hydra composes each config, and all are checked before anything is created."""
 
+import contextlib
 import os
 import secrets
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,15 +13,31 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from kprof_pipeline.cli.compose import REPLAY, compose_job, for_hydra, jobs_of, plain_errors, store_replay, validated
+from kprof_pipeline.cli.cluster import check_cluster
+from kprof_pipeline.cli.compose import (
+    MAX_JOBS,
+    REPLAY,
+    compose_job,
+    for_hydra,
+    jobs_of,
+    plain_errors,
+    setting,
+    store_replay,
+    swept_values,
+    validated,
+)
+from kprof_pipeline.cli.expand import Choice, planned_jobs
 from kprof_pipeline.cli.experiments import CONF
+from kprof_pipeline.cli.launchers import launcher_name, launcher_of
 from kprof_pipeline.cli.overrides import parts_of, quote
 from kprof_pipeline.cli.single import start_run
-from kprof_pipeline.report.text import printable
-from kprof_pipeline.schema.errors import GateError, InputError, StageError
-from kprof_pipeline.stages.plan import Plan, absolute, check_destination, make_plan
+from kprof_pipeline.cli.sweep import start_sweep
+from kprof_pipeline.schema.errors import InputError
+from kprof_pipeline.stages.plan import absolute, check_destination, make_plan
 from kprof_pipeline.store.replay import literal
 from kprof_pipeline.store.run import RunDirectory
+from kprof_pipeline.store.sweep import SweepDirectory
+from kprof_pipeline.system.devices import devices_for
 
 
 @dataclass
@@ -32,33 +49,21 @@ class Launch:
     config_name: str = "config"
     config_dir: Path | None = None
     original: RunDirectory | None = None
+    original_sweep: SweepDirectory | None = None
     script_args: list[str] | None = None
     """What follows `--`."""
     hydra_flags: list[str] = field(default_factory=list)
     """Flags such as --cfg, with which Hydra shows something and runs nothing."""
 
-    @property
-    def typed(self) -> set[str]:
-        """The top-level keys that are overridden."""
-        return {parts_of(override)[0].partition(".")[0] for override in self.overrides}
+    def repeat(self, folder: Path) -> None:
+        self.config_name, self.original_sweep = REPLAY, SweepDirectory.find(folder)
+        if sweep := self.original_sweep:
+            self.sweeping, self.original = True, sweep.run_of(sweep.record.read().jobs[0])
+        else:
+            self.original = RunDirectory.open(folder)
 
-
-@dataclass
-class _SweepJob:
-    """What Hydra calls for each job of a sweep, perhaps in another process."""
-
-    launch: Launch
-    base: Path
-
-    def __call__(self, composed: DictConfig) -> None:
-        folder = Path(HydraConfig.get().runtime.output_dir)
-        try:
-            plan = make_plan(validated(composed), self.base, self.launch.original, self.launch.typed)
-            check_destination(plan, folder, "hydra.sweep.subdir")
-            start_run(plan, folder, self.launch.command)
-        except (InputError, StageError, GateError, OSError) as error:
-            # An exception would end the whole sweep. The job's manifest shows that it did not finish.
-            print(printable(f"error: {folder}: {error}"), file=sys.stderr)
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        return compose_job(self.config_path, self.config_name, overrides)
 
 
 def _call_hydra(launch: Launch, task: Callable[[DictConfig], None], arguments: Sequence[str]) -> None:
@@ -74,20 +79,14 @@ def _call_hydra(launch: Launch, task: Callable[[DictConfig], None], arguments: S
         sys.argv = typed
 
 
-def _finished(folder: Path) -> int:
-    """How many runs under a folder have no stage left to do."""
-    manifests = (RunDirectory(path.parent).manifest.read() for path in folder.rglob("manifest.json"))
-    return sum(all(stage.state in ("done", "left out") for stage in manifest.stages.values()) for manifest in manifests)
+def _timers(device: str) -> str:
+    """`${timers:DEVICE}`: a sweep over those that work on it."""
+    on_gpu = devices_for(device)[0].startswith("cuda")
+    return "choice(wall,event,cupti,cudagraph)" if on_gpu else "choice(wall)"
 
 
-def _prepare(launch: Launch) -> list[str]:
-    # Two runs that start in the same second get different directories.
-    token = secrets.token_hex(3)
-    OmegaConf.register_new_resolver("unique", lambda: token, replace=True)
+def _translated(launch: Launch) -> list[str]:
     overrides = for_hydra(launch.overrides, launch.config_dir, sweeping=launch.sweeping)
-    if launch.original:
-        launch.config_name = REPLAY
-        overrides = store_replay(launch.original, overrides)
     if launch.script_args is not None:
         overrides.append(f"++trace.args=[{','.join(quote(literal(each)) for each in launch.script_args)}]")
     if launch.config_dir:
@@ -95,45 +94,99 @@ def _prepare(launch: Launch) -> list[str]:
     return overrides
 
 
-def _check(launch: Launch, overrides: list[str], base: Path) -> tuple[Plan, int, str, Path]:
-    """Check every job. Gives the last one's plan, their number, and the key and value of the output directory."""
-    jobs = jobs_of(overrides, sweeping=launch.sweeping)
-    first = compose_job(launch.config_path, launch.config_name, jobs[0])
-    launch.sweeping |= first.hydra.mode == RunMode.MULTIRUN
-    if launch.sweeping and (params := first.hydra.sweeper.get("params")):
-        given = {override.partition("=")[0].lstrip("+") for override in overrides}
-        swept = [f"{key}={value}" for key, value in params.items() if key.lstrip("+") not in given]
-        jobs = jobs_of(for_hydra(swept, launch.config_dir, sweeping=True) + overrides, sweeping=True)
-    key = "hydra.sweep.dir" if launch.sweeping else "hydra.run.dir"
+def _on_replay(launch: Launch, overrides: list[str]) -> list[str]:
+    """For a rerun, makes the saved config the primary one, and leaves out the overrides that this applies."""
+    saved = launch.original_sweep.record.read().launcher if launch.original_sweep else None
+    return store_replay(launch.original, overrides, saved) if launch.original else overrides
+
+
+def _keys(overrides: Sequence[str]) -> set[str]:
+    return {parts_of(override)[0] for override in overrides}
+
+
+def _top_keys(overrides: Sequence[str]) -> set[str]:
+    return {key.partition(".")[0] for key in _keys(overrides)}
+
+
+def _folder(first: DictConfig, key: str) -> Path:
     HydraConfig.instance().set_config(first)
-    folder = Path(absolute(str(OmegaConf.select(first, key)), base))
-    subdir = Path(str(dict(first.hydra.sweep.items_ex(resolve=False))["subdir"]))
-    if launch.sweeping and (subdir.is_absolute() or ".." in subdir.parts):
-        raise InputError(f"hydra.sweep.subdir: {subdir} leads out of the sweep's folder. Set hydra.sweep.dir instead.")
-    for job in jobs:
-        composed = compose_job(launch.config_path, launch.config_name, job) if launch.sweeping else first
-        try:
-            plan = make_plan(validated(composed), base, launch.original, launch.typed)
-            check_destination(plan, folder, key)
-        except OSError as error:
-            raise InputError(f"{str(error.filename)[:200]} cannot be used: {error.strerror}") from None
-    return plan, len(jobs), key, folder
+    return Path(absolute(str(OmegaConf.select(first, key)), Path.cwd()))
+
+
+@contextlib.contextmanager
+def _unusable_paths() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{str(error.filename)[:200]} cannot be used: {error.strerror}") from None
+
+
+def _run(launch: Launch, overrides: list[str], composed: DictConfig) -> None:
+    (job,) = jobs_of(overrides, sweeping=False)
+    if (name := launcher_name(composed)) != "basic" and composed.hydra.mode != RunMode.RUN:
+        raise InputError(f"hydra/launcher={name} takes effect only in a sweep. Add -m, or hydra.mode=MULTIRUN.")
+    folder = _folder(composed, "hydra.run.dir")
+    with _unusable_paths():
+        plan = make_plan(validated(composed), Path.cwd(), launch.original, _top_keys(launch.overrides))
+        check_destination(plan, folder, "hydra.run.dir")
+    arguments = [*_on_replay(launch, job), setting("hydra.run.dir", folder)]
+    _call_hydra(launch, lambda _: start_run(plan, folder, launch.command), arguments)
+
+
+def _choices(launch: Launch, overrides: list[str]) -> Iterator[Choice]:
+    jobs, typed = jobs_of(overrides, sweeping=True), _top_keys(overrides)
+    combinations = list(zip(jobs, swept_values(overrides, jobs), strict=True))
+    if not (sweep := launch.original_sweep):
+        for job, swept in combinations:
+            yield Choice(launch.compose(_on_replay(launch, job)), swept, typed, launch.original)
+        return
+    # An override of a swept key takes the place of that key's values.
+    record, given = sweep.record.read(), _keys(overrides)
+    replaced = given.intersection(record.jobs[0].swept)
+    kept = [({key: value for key, value in job.swept.items() if key not in replaced}, job) for job in record.jobs]
+    if replaced:
+        kept = list({repr(values): (values, job) for values, job in kept}.values())
+    if len(kept) * len(jobs) > MAX_JOBS:
+        raise InputError(f"the sweep is over the limit of {MAX_JOBS:,} jobs")
+    same_folders = len(jobs) == 1 and not replaced and "hydra.sweep.subdir" not in given
+    for values, earlier in kept:
+        original = sweep.run_of(earlier)
+        for job, swept in combinations:
+            composed = launch.compose(store_replay(original, job, record.launcher))
+            folder = earlier.folder if same_folders else None
+            yield Choice(composed, values | swept, typed, original, folder, earlier.environment)
+
+
+def _sweep(launch: Launch, overrides: list[str], first: DictConfig) -> None:
+    folder, params = _folder(first, "hydra.sweep.dir"), first.hydra.sweeper.get("params") or {}
+    listed = [f"{key}={value}" for key, value in params.items() if key.lstrip("+") not in _keys(overrides)]
+    overrides = [*for_hydra(listed, launch.config_dir, sweeping=True), *overrides, setting("hydra.sweep.dir", folder)]
+    launcher = launcher_of(launch.compose(_on_replay(launch, jobs_of(overrides, sweeping=True)[0])), folder)
+    if not launcher.is_local:
+        check_cluster(launcher)
+    if (earlier := launch.original_sweep) and folder.resolve().is_relative_to(earlier.root):
+        raise InputError(f"hydra.sweep.dir: {folder} is inside {earlier.root}, and an input is never written to.")
+    with _unusable_paths():
+        jobs = planned_jobs(_choices(launch, overrides), folder, Path.cwd(), here=launcher.is_local)
+    start_sweep(folder, launch.command, launcher, jobs)
 
 
 def start(launch: Launch) -> None:
-    """Raises InputError before anything is created, or StageError if a job did not finish."""
-    base = Path.cwd()
+    """Raises InputError before anything is created, StageError if a job did not finish, and GateError."""
+    # Two runs that start in the same second get different directories.
+    token = secrets.token_hex(3)
+    OmegaConf.register_new_resolver("unique", lambda: token, replace=True)
+    OmegaConf.register_new_resolver("timers", _timers, replace=True)
     with plain_errors():
-        overrides = _prepare(launch)
+        overrides = _translated(launch)
         if launch.hydra_flags:
-            _call_hydra(launch, lambda _: None, [*overrides, *launch.hydra_flags])
+            _call_hydra(launch, lambda _: None, [*_on_replay(launch, overrides), *launch.hydra_flags])
             return
-        plan, jobs, key, folder = _check(launch, overrides, base)
-        overrides.append(f"{key}={quote(literal(str(folder)))}")
-        if not launch.sweeping:
-            _call_hydra(launch, lambda _: start_run(plan, folder, launch.command), overrides)
-            return
-        _call_hydra(launch, _SweepJob(launch, base), ["--multirun", *overrides])
-    if (finished := _finished(folder)) < jobs:
-        raise StageError(f"{jobs - finished} of the {jobs} jobs in {folder} did not finish")
-    print(printable(f"Sweep: {folder}"))
+        first = launch.compose(_on_replay(launch, jobs_of(overrides, sweeping=True)[0]))
+        if launch.sweeping:
+            _sweep(launch, overrides, first)
+        elif first.hydra.mode == RunMode.MULTIRUN:
+            launch.sweeping = True
+            start(launch)
+        else:
+            _run(launch, overrides, first)

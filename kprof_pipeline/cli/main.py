@@ -26,7 +26,7 @@ Start with:
 
 Commands:
   kprof +experiment=NAME|FILE.yaml [key=value ...]   a run, in a new directory under runs/; with -m, a sweep
-  kprof rerun RUN_DIR [key=value ...]                repeat a run from its saved config
+  kprof rerun RUN_DIR [key=value ...]                repeat a run or a sweep from its saved config
   kprof resume RUN_DIR                               finish an interrupted run or sweep in place
   kprof compare OLD_RUN NEW_RUN                      say what became faster, slower or wrong
   kprof doctor                                       show which devices and tools are usable
@@ -87,15 +87,15 @@ def _show_usage() -> None:
 
 def _launch(options: argparse.Namespace, command: str) -> None:
     from kprof_pipeline.cli.launch import Launch, start
-    from kprof_pipeline.store.run import RunDirectory
 
     launch = Launch(command, options.words, options.multirun)
     if options.words[:1] == ["rerun"]:
         if len(options.words) < 2:
             raise InputError("rerun needs a run directory: kprof rerun RUN_DIR [key=value ...]")
-        launch.original, launch.overrides = RunDirectory.open(existing_folder(options.words[1])), options.words[2:]
+        launch.overrides = options.words[2:]
+        launch.repeat(existing_folder(options.words[1]))
     elif options.config_path and options.config_name in ("replay", "replay.yaml"):
-        launch.original = RunDirectory.open(existing_folder(options.config_path))
+        launch.repeat(existing_folder(options.config_path))
     else:
         launch.config_path = existing_folder(options.config_path) if options.config_path else launch.config_path
         launch.config_name = options.config_name or launch.config_name

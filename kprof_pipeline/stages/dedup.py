@@ -50,7 +50,7 @@ def run(context: Context) -> None:
         record.kept_in_all_shards, record.shards_hash = record.kept, _hash_shapes(kept)
         kept = shard_of(traced.definitions, kept, shard)
         record.kept = _count(kept)
-        message += f", and {record.kept:,} of those are in this shard"
+        message += f", and this shard has {record.kept:,} of those"
     writer = TraceSetWriter(context.run.dataset)
     for name, definition in traced.definitions.items():
         writer.write_definition(definition)

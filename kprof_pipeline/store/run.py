@@ -127,6 +127,8 @@ class RunDirectory:
         if not run.manifest.path.is_file():
             inner = min(root.glob("*/manifest.json"), default=None)
             advice = f" Did you mean {inner.parent}?" if inner else ""
+            if (root / ".lock").exists() and not (root / "sweep.json").exists():
+                advice = " It was stopped before it had begun any work. Remove it, and give the first command again."
             raise InputError(f"{root} is not a run directory: it has no manifest.json.{advice}")
         check_format(run.manifest.path)
         return run

@@ -1,10 +1,13 @@
 """Choosing the device and describing the machine, without importing torch."""
 
+import contextlib
 import functools
 import json
+import os
 import platform
 import re
 import sys
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -15,12 +18,17 @@ from kprof_pipeline.system.cpu import cpu_name, usable_cores
 from kprof_pipeline.system.processes import run_child
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES")
 _PACKAGES = ("kprof_pipeline", "torch", "apache-tvm-ffi", "triton", "tilelang", "numpy", "hydra-core")
 
 
-@functools.cache
 def _gpus() -> tuple[list[dict[str, str]], str]:
     """The usable GPUs, and why there are none."""
+    return _probe(*map(os.environ.get, _VISIBILITY))
+
+
+@functools.cache
+def _probe(*_visibility: str | None) -> tuple[list[dict[str, str]], str]:
     if not any(Path(file).exists() for file in _DRIVER_FILES):
         return [], "this machine has no GPU driver"
     probe = run_child("kprof_pipeline.system.gpu_probe")
@@ -55,9 +63,19 @@ def unknown_machine(device: str) -> Machine:
     return Machine(device="cpu" if device == "cpu" else "cuda:0", cpu="not known yet", cores=0, versions={})
 
 
-def forget_gpus() -> None:
-    """For after a change of the environment."""
-    _gpus.cache_clear()
+@contextlib.contextmanager
+def job_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for a while. They may change which GPUs there are."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def devices_for(device: str) -> list[str]:

@@ -22,9 +22,9 @@ def _flock(descriptor: int, *flags: str) -> None:
     fcntl.flock(descriptor, sum(getattr(fcntl, f"LOCK_{flag}") for flag in flags))
 
 
-def _take_if_free(descriptor: int) -> bool:
+def _take_if_free(descriptor: int, kind: str = "EX") -> bool:
     try:
-        _flock(descriptor, "EX", "NB")
+        _flock(descriptor, kind, "NB")
     except BlockingIOError:
         return False
     return True
@@ -56,7 +56,8 @@ def _device_file(name: str) -> Iterator[int]:
 @contextlib.contextmanager
 def device_lock(machine: Machine, on_wait: Callable[[str], None]) -> Iterator[None]:
     """One lock for each device, shared by all runs on the machine, so that no two measurements overlap."""
-    for share in _shares:
+    shares = [] if machine.gpu_uuid else _shares
+    for share in shares:
         _flock(share, "UN")
     with _device_file(machine.gpu_uuid or "cpu") as descriptor:
         if not _take_if_free(descriptor):
@@ -64,15 +65,17 @@ def device_lock(machine: Machine, on_wait: Callable[[str], None]) -> Iterator[No
             _flock(descriptor, "EX")
         yield
     # After an exception the run only records how it ended, and must not wait for that.
-    for share in _shares:
+    for share in shares:
         _flock(share, "SH")
 
 
 @contextlib.contextmanager
-def yielding_to_measurements() -> Iterator[None]:
+def yielding_to_measurements(on_wait: Callable[[str], None]) -> Iterator[None]:
     """Work that would disturb a measurement on the CPU: it overlaps with its like, and never with one of those."""
     with _device_file("cpu") as descriptor:
-        _flock(descriptor, "SH")
+        if not _take_if_free(descriptor, "SH"):
+            on_wait("waiting for a measurement on the cpu to end")
+            _flock(descriptor, "SH")
         _shares.append(descriptor)
         try:
             yield

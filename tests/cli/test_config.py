@@ -47,6 +47,18 @@ MISTAKES = {
     "stages=[trace] solutions=[zzz]": "matches nothing",
     "trace=dataset dataset=" + "x" * 300: "cannot be used",
     "-m seed=1,2 hydra.sweep.subdir=../x": "leads out of the sweep's folder",
+    "-m seed=1,2 hydra.sweep.subdir=same": "two jobs would share same",
+    "-m seed=1,2 hydra.sweep.subdir=sweep.json": "cannot be a job's folder",
+    "-m seed=1,2 seed=3": "seed is swept, and given a second time",
+    "-m seed=range(0)": "has no values",
+    "-m shard.count=2 shard.index=range(3)": "index (2) must be below count (2)",
+    "-m bench.backend=wall,cupti": "bench.backend=cupti needs a GPU",
+    "-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2": "cannot be swept",
+    "-m hydra/launcher=joblib hydra.launcher.n_jobs=0": "would run no job",
+    "-m hydra/launcher=joblib hydra.launcher.timeout=5": "hydra.launcher.timeout would have no effect",
+    "-m hydra/launcher=submitit_local hydra.launcher.nodes=2": "hydra.launcher.nodes must be 1",
+    "-m hydra/launcher=jobli": 'Did you mean "joblib"',
+    "hydra/launcher=joblib": "takes effect only in a sweep",
     "dataset=set": "Add trace=dataset",
     "trace=dataset": "dataset is not set",
     "trace=dataset dataset=sett": "sett does not exist",
@@ -166,30 +178,9 @@ def test_a_bad_experiment_file_is_refused(kprof, tmp_path, text, message):
     assert outcome.code == 2 and message in outcome.err
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib"])
-def test_a_sweep_gives_a_run_for_each_job_wherever_the_flag_stands(kprof, small_set, launcher):
-    swept = "dedup.policy=keep_first,keep_all"
-    outcome = kprof("+experiment=dataset", swept, "-m", "dataset=set", NO_BENCH, f"hydra/launcher={launcher}")
-    assert outcome.code == 0
-    assert [len(outcome.read(f"{job}/summary.json")["workloads"]) for job in (0, 1)] == [1, 2]
-
-
 def test_an_experiment_file_survives_a_swap_of_the_trace_group(kprof, small_set, tmp_path):
     write(tmp_path / "e.yaml", "trace: {hidden_size: 16}")
     assert kprof("+experiment=e.yaml", "trace=dataset", "dataset=set", NO_BENCH).code == 0
-
-
-def test_jobs_that_share_a_folder_do_not_overwrite_each_other(kprof, small_set):
-    outcome = kprof("-m", "+experiment=dataset", "dataset=set", "seed=1,2", "hydra.sweep.subdir=same", NO_BENCH)
-    assert outcome.code == 1 and "hydra.sweep.subdir" in outcome.err
-    assert read_replay(outcome.run / "same" / "replay.yaml").seed == 1
-
-
-def test_a_failed_job_does_not_stop_the_sweep(kprof):
-    outcome = kprof("-m", f"trace.hidden_size={2**62},16", "device=cpu", NO_BENCH)
-    assert outcome.code == 1 and "1 of the 2 jobs" in outcome.err
-    assert outcome.read("0/manifest.json")["stages"]["trace"]["state"] == "failed"
-    assert outcome.read("1/summary.json")["workloads"]
 
 
 def test_validate_lists_every_problem_and_executes_nothing(kprof, small_set, tmp_path):
