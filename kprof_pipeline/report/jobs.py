@@ -74,7 +74,7 @@ def _read_job(folder: Path, record: SweepJob) -> Job:
             job.summary = summarize(job.run) if Stage.TRACE in job.run.done() else None
     except (InputError, OSError) as error:
         job.state, job.error = "failed", str(error)
-    if record.error and job.state != "done":
+    if record.error:
         job.state, job.error = "failed", job.error if job.state == "failed" else record.error
     return job
 
