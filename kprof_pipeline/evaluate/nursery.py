@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from kprof_pipeline.evaluate import worker
-from kprof_pipeline.system.processes import adopt_orphans, kill_children, signal_group
+from kprof_pipeline.system.processes import adopt_orphans, die_with_parent, kill_children, signal_group
 
 _COMPILER_MODULES = ("torch._dynamo", "torch._inductor.compile_fx")
 
@@ -63,6 +63,11 @@ def _serve(control: socket.socket) -> None:
         control.send(b"%d" % answer)
 
 
+def _end(*_: object) -> NoReturn:
+    kill_children()
+    os._exit(0)
+
+
 class Nursery:
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -73,11 +78,12 @@ class Nursery:
                 os.setsid()
                 adopt_orphans()
                 # A scheduler signals every process of a job at once. This one has to outlast the judge.
-                signal.signal(signal.SIGTERM, lambda *_: theirs.shutdown(socket.SHUT_RD))
+                signal.signal(signal.SIGTERM, _end)
+                # In the middle of a long import, it would be seconds before it read that the judge has gone.
+                die_with_parent(signal.SIGTERM)
                 _serve(theirs)
             finally:
-                kill_children()
-                os._exit(0)
+                _end()
         theirs.close()
 
     def close(self) -> None:
