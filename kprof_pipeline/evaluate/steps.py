@@ -9,6 +9,7 @@ from typing import Literal
 
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Worker
+from kprof_pipeline.kernels.loading import source_lines
 from kprof_pipeline.profiler import cpu_time, recorder
 from kprof_pipeline.profiler.events import CPU_TIME, ERROR, PROGRAM_SIZE, SPAN, as_text
 from kprof_pipeline.profiler.steps import SOLUTION
@@ -48,7 +49,7 @@ def step(name: Name, worker: Worker, *, may_build: bool = False, of: str | None 
 def build(worker: Worker, solution: Solution) -> None:
     """Have a runner compile and load its solution."""
     with step("build", worker, may_build=True) as current:
-        current.lines = worker.source_lines = sum(len(source.content.splitlines()) for source in solution.sources)
+        current.lines = worker.source_lines = source_lines(solution)
         worker.ask("load", may_build=True, solution=solution.model_dump(mode="json"))
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from kprof_pipeline.kernels import native, python
 from kprof_pipeline.kernels.interface import Loaded
+from kprof_pipeline.profiler import ScopedTrace
+from kprof_pipeline.profiler.events import PROGRAM_SIZE
 from kprof_pipeline.schema import Definition, Solution
 from kprof_pipeline.schema.results import Machine
 from kprof_pipeline.schema.solution import Language
@@ -25,9 +27,14 @@ class Kernel:
     writes_outputs: bool
 
 
+def source_lines(solution: Solution) -> int:
+    return sum(len(source.content.splitlines()) for source in solution.sources)
+
+
 def load_kernel(solution: Solution, definition: Definition, machine: Machine) -> Kernel:
     spec = solution.spec
-    loaded = LOADERS[spec.language](solution, machine)
+    with ScopedTrace("build", args={PROGRAM_SIZE: source_lines(solution)}):
+        loaded = LOADERS[spec.language](solution, machine)
     if "destination_passing_style" in spec.model_fields_set or loaded.parameters is None:
         return Kernel(loaded.function, spec.destination_passing_style)
     return Kernel(loaded.function, loaded.parameters > len(definition.inputs))

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import DOUBLE_CPP, entrant, measure, unary
 
 from kprof_pipeline import instrumentation, profiler
+from kprof_pipeline.kernels.loading import load_kernel
 from kprof_pipeline.profiler import ScopedTrace
 from kprof_pipeline.profiler.sessions import append_session
 from kprof_pipeline.profiler.spans import Spans
@@ -126,6 +127,12 @@ def test_the_judges_steps_include_the_compilers_time_and_the_code_that_it_genera
     assert builds["native"]["programsize"] == len(source.splitlines())
     assert builds["jit"]["programsize"] == len(jit.solution.sources[0].content.splitlines()) + 100
     assert steps(found["run"]["finegrained"])["wrong"]["error"] == "RUNTIME_ERROR"
+
+
+def test_a_kernel_that_is_built_in_this_process_is_a_step(cpu, capsys):
+    with instrumentation("s"):
+        load_kernel(entrant("def run(x): return x").solution, unary(), cpu)
+    assert re.fullmatch(r"\[DIAGNOSTICS\] Running build .* programsize: 2 lines\n", capsys.readouterr().out)
 
 
 def test_a_resumed_run_loses_nothing_of_one_that_failed_or_was_killed(tmp_path):
