@@ -1,5 +1,7 @@
 """Figures and words as the cells of a table."""
 
+from dataclasses import replace
+
 from kprof_pipeline.report.document import Cell, Table, Tone
 from kprof_pipeline.report.text import duration, figure, percent, span
 
@@ -44,4 +46,4 @@ def stacked(keys: list[str], tables: list[tuple[list[str], Table]]) -> Table:
     if not tables:
         return Table([])
     rows = [[*map(Cell, values), *row] for values, table in tables for row in table.rows]
-    return Table([*keys, *tables[0][1].columns], rows, tables[0][1].fold)
+    return replace(tables[0][1], columns=[*keys, *tables[0][1].columns], rows=rows)

@@ -1,6 +1,7 @@
 """Charts as inline SVG. Users' text never reaches matplotlib: the page sets the captions and legends itself."""
 
 import io
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -95,8 +96,12 @@ def _frame(axes: "Axes", chart: Chart) -> None:
     x_limits, y_limits = _limits([point.x for point in points]), _limits([point.y for point in points])
     axes.set(xscale="log", yscale="log", xlim=x_limits, ylim=y_limits)
     axes.minorticks_off()
-    for axis, limits, unit in zip((axes.xaxis, axes.yaxis), (x_limits, y_limits), chart.units, strict=True):
-        ticks = _ticks(*limits, unit)
+    sizes, x_ticks = sorted({point.x for point in points}), _ticks(*x_limits, chart.units[0])
+    room = (x_limits[1] / x_limits[0]) ** (1 / 9)
+    if chart.joined and all(after / before > room for before, after in itertools.pairwise(sizes)):
+        x_ticks = sizes
+    y_ticks = _ticks(*y_limits, chart.units[1])
+    for axis, ticks, unit in zip((axes.xaxis, axes.yaxis), (x_ticks, y_ticks), chart.units, strict=True):
         axis.set_ticks(ticks, [_FORMATS[unit](tick) for tick in ticks])
     axes.tick_params(length=0, labelsize=9, labelcolor=_INK)
     axes.grid(color=_GRID, linewidth=0.8)

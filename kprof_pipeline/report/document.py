@@ -1,6 +1,6 @@
 """What a report is made of. It holds plain text only, which HTML, Markdown and the terminal each escape and show."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Tone = Literal["", "good", "bad", "warn", "soft"]
@@ -26,13 +26,16 @@ class Table:
     rows: list[list[Cell]] = field(default_factory=list)
     fold: str = ""
     """A title, behind which Markdown folds it away."""
+    spare: list[str] = field(default_factory=list)
+    """The columns that a narrow terminal can do without, the least useful first."""
 
     def add(self, *cells: Cell | str) -> None:
         self.rows.append([cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in cells])
 
     def without_empty_columns(self) -> "Table":
         kept = [at for at in range(len(self.columns)) if any(row[at].text for row in self.rows)]
-        return Table([self.columns[at] for at in kept], [[row[at] for at in kept] for row in self.rows], self.fold)
+        rows = [[row[at] for at in kept] for row in self.rows]
+        return replace(self, columns=[self.columns[at] for at in kept], rows=rows)
 
     @property
     def numeric(self) -> list[bool]:

@@ -13,7 +13,7 @@ from kprof_pipeline.report import charts
 from kprof_pipeline.report.document import Cell, Document, shown
 from kprof_pipeline.report.text import printable
 
-PAGE_ROWS = 25
+PAGE_ROWS = 20
 """How many rows a table shows at first."""
 
 

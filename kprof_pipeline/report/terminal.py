@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -12,15 +13,30 @@ from kprof_pipeline.report.text import printable
 
 _STYLES: dict[Tone, str] = {"": "", "good": "green", "bad": "red", "warn": "yellow", "soft": "dim"}
 _PIPE_WIDTH = 200
+_GAP = 2
+_LEAST_PROSE_WIDTH = 40
+
+
+def _line(console: Console, text: str = "", style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def _fitting(table: Table, width: int) -> list[int]:
+    """The columns to draw: the spare ones go until the rest fit. Prose that is not spare goes below the table."""
+    needs = {}
+    for at, column in enumerate(table.columns):
+        longest = max(cell_len(text) for text in (column, *(row[at].text for row in table.rows)))
+        needs[at] = _GAP + (min(longest, _LEAST_PROSE_WIDTH) if table.rows[0][at].prose else longest)
+    prose = [at for at in needs if table.rows[0][at].prose]
+    for at in [table.columns.index(name) for name in table.spare if name in table.columns] + prose:
+        if sum(needs.values()) - _GAP > width:
+            needs.pop(at, None)
+    return list(needs)
 
 
 def _table(console: Console, table: Table) -> None:
-    """Prose follows the table as a list, so that the figures stay on one line for each row."""
-    kept = [at for at in range(len(table.columns)) if not any(row[at].prose for row in table.rows)]
-    drawn, numeric = (
-        RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True),
-        table.numeric,
-    )
+    kept, numeric = _fitting(table, console.width), table.numeric
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for at in kept:
         drawn.add_column(
             Text(printable(table.columns[at])), justify="right" if numeric[at] else "left", overflow="fold"
@@ -28,13 +44,10 @@ def _table(console: Console, table: Table) -> None:
     for row in table.rows:
         drawn.add_row(*(Text(printable(row[at].text), _STYLES[row[at].tone]) for at in kept))
     console.print(drawn)
+    below = [at for at, name in enumerate(table.columns) if at not in kept and name not in table.spare]
     for row in table.rows:
-        for cell in (cell for cell in row if cell.prose and cell.text):
+        for cell in (row[at] for at in below if row[at].text):
             _line(console, f"- {row[0].text}: {cell.text}", _STYLES[cell.tone])
-
-
-def _line(console: Console, text: str = "", style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
 
 
 def show(document: Document, report: Path | None = None) -> None:
@@ -54,8 +67,8 @@ def show(document: Document, report: Path | None = None) -> None:
                 case Remarks():
                     for line in block.lines:
                         _line(console, f"- {line.text}", _STYLES[line.tone])
-    _line(console)
-    for notice in document.notices:
-        _line(console, notice.text, _STYLES[notice.tone])
     if report:
+        _line(console)
+        for notice in document.notices:
+            _line(console, notice.text, _STYLES[notice.tone])
         _line(console, f"Report: {report}")

@@ -38,6 +38,8 @@ def span(ends: tuple[float, float] | None) -> str:
 
 
 def percent(share: float) -> str:
+    if 0 < share < 0.001:
+        return "<0.1%"
     return f"{share:.0%}" if abs(share) >= 0.095 else f"{share:.1%}"
 
 

@@ -1,6 +1,6 @@
 """A run's report: which parts it has, and in what order."""
 
-from kprof_pipeline.report.document import Block, Document, Line, Part, Remarks
+from kprof_pipeline.report.document import Document, Line, Part, Remarks
 from kprof_pipeline.report.parts import answer, environment, findings, payoff, ranking, results, roofline, traffic
 from kprof_pipeline.report.subjects import Subjects, subjects_of
 from kprof_pipeline.report.text import clipped
@@ -17,9 +17,12 @@ def _warnings(summary: Summary, subjects: Subjects) -> list[Line]:
 def view_of(summary: Summary) -> Document:
     """The whole report, for HTML and Markdown."""
     subjects = subjects_of(summary)
+    # Warnings follow the answer, where there is one.
+    warnings = _warnings(summary, subjects)
+    before, after = ([], warnings) if summary.results else (warnings, [])
     parts = [
         Part("End to end", payoff.blocks(summary.end_to_end)),
-        Part("What to use", answer.blocks(subjects)),
+        Part("What to use", [*answer.blocks(subjects), Remarks(after)]),
         Part("The gain", payoff.details(summary.end_to_end)),
         Part("Rankings", ranking.blocks(subjects)),
         Part("Calls and time", traffic.blocks(summary, subjects)),
@@ -32,8 +35,7 @@ def view_of(summary: Summary) -> Document:
         Part("All results", [results.table(subjects)]),
         Part("Environment", environment.blocks(summary)),
     ]
-    notices = [*environment.gates(summary), *_warnings(summary, subjects)]
-    return Document("Kernel report", environment.subtitle(summary), notices, parts)
+    return Document("Kernel report", environment.subtitle(summary), environment.gates(summary) + before, parts)
 
 
 def _few(lines: list[Line]) -> list[Line]:
@@ -46,13 +48,10 @@ def _brief_answers(subjects: Subjects) -> list[Part]:
     if len(measured) > answer.FEW:
         title = f"What to use, against {measured[0].the_baseline}"
         return [Part(title, [answer.table(subjects)])]
-    parts = []
-    for subject in measured:
-        blocks: list[Block] = [ranking.table(subject), *answer.sentences(subject)]
-        if point := subject.leading_point():
-            blocks.append(roofline.sentence(point, subject))
-        parts.append(Part(f"{subject.name}: {ranking.weighting(subject)}", blocks))
-    return parts
+    return [
+        Part(f"{each.name}: {ranking.weighting(each)}", [ranking.table(each), *answer.sentences(each)])
+        for each in measured
+    ]
 
 
 def brief_of(summary: Summary) -> Document:

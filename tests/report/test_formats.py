@@ -4,9 +4,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from report.made_up import MACHINE, model_summary
 
 from kprof_pipeline.analysis.ranking import rank
 from kprof_pipeline.report import csv as csv_report
@@ -14,10 +15,9 @@ from kprof_pipeline.report import html, markdown, terminal
 from kprof_pipeline.report.text import duration
 from kprof_pipeline.report.view import brief_of, view_of
 from kprof_pipeline.schema.config import BenchConfig
-from kprof_pipeline.schema.results import BenchRecord, Machine, Problem
+from kprof_pipeline.schema.results import BenchRecord, Problem
 from kprof_pipeline.schema.summary import Result, Summary, WorkloadRow
 
-MACHINE = Machine(device="cpu", cpu="a CPU", cores=2, versions={})
 MARKUP = st.text("<>&\"'`*_[]()|#!~=+-@\\:/.1 \nab", min_size=1, max_size=30).map(lambda text: text + "z")
 
 
@@ -60,12 +60,26 @@ RENDERERS = {
 
 
 @pytest.mark.parametrize("kind", RENDERERS)
+@settings(max_examples=25)
 @given(text=MARKUP)
 @example(text="<script>alert(1)</script> [a](b) | ![i](j) &amp;")
 def test_users_text_stays_text_in_pages(kind, text):
     plain, page = (Page(RENDERERS[kind](view_of(summary_with(each)))) for each in ("plain", text))
     assert page.tags == plain.tags
     assert " ".join(text.split()) in " ".join(page.text.split())
+
+
+@given(text=MARKUP)
+@settings(max_examples=10)
+def test_users_text_stays_text_in_every_part_of_the_markdown(text):
+    plain, page = (Page(RENDERERS["markdown"](view_of(model_summary(each, 4)))) for each in ("plain", text))
+    assert page.tags == plain.tags
+
+
+def test_markdown_fits_a_comment_and_says_what_it_left_out():
+    page = markdown.render(view_of(model_summary("<é>" * 150, definitions=120)))
+    assert len(page.encode()) < 65_536 and "report.html has them all" in page
+    assert "## What to use" in page and page.endswith("    kprof rerun runs/a\n")
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t1"])

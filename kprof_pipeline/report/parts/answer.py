@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kprof_pipeline.report import cells
 from kprof_pipeline.report.document import Block, Card, Cell, Line, Table, Tile, Tiles, Tone
 from kprof_pipeline.report.subjects import Subject, Subjects
-from kprof_pipeline.report.text import duration, figure, some, span
+from kprof_pipeline.report.text import duration, figure, percent, some, span
 from kprof_pipeline.schema.summary import Result, Standing
 from kprof_pipeline.schema.trace import Status
 
@@ -76,7 +76,7 @@ def answer_of(subject: Subject) -> Answer:
     answer = _choose(subject)
     if not (unsafe := some([each.solution for each in subject.standings if each.has_findings])):
         return answer
-    barred = f"{unsafe}: not recommended, for sanitizer findings"
+    barred = f"Sanitizer findings rule out {unsafe}"
     caveat = "; ".join(filter(None, [answer.caveat, barred]))
     return Answer(answer.choice, f"{answer.sentence} {barred}.", answer.winner, caveat, answer.tone)
 
@@ -112,6 +112,7 @@ def table(subjects: Subjects) -> Table:
     answers = Table(
         ["Definition", "Use", "Speed-up", "95% interval", "Of the gain", "Of the limit", "Bound by", "Note"]
     )
+    answers.spare = ["Note", "Bound by", "Of the limit", "Of the gain"]
     for subject in subjects.values():
         if subject.results:
             answer, point = answer_of(subject), subject.leading_point()
@@ -130,7 +131,11 @@ def table(subjects: Subjects) -> Table:
 
 def sentences(subject: Subject) -> list[Block]:
     answer = answer_of(subject)
-    return [Line(answer.sentence), *(Line(f"But {text}.") for text in exceptions(subject, answer.winner))]
+    texts = [answer.sentence, *(f"But {text}." for text in exceptions(subject, answer.winner))]
+    if point := subject.leading_point():
+        where = f"At {subject.shape(point.workload)}, which takes most time,"
+        texts.append(f"{where} {point.solution} reaches {percent(point.share)} of the limit, bound by {point.bound}.")
+    return [*map(Line, texts)]
 
 
 def _card(subject: Subject) -> Card:
@@ -144,6 +149,8 @@ def _card(subject: Subject) -> Card:
                 "Mean time", duration(winner.mean_latency_ms), f"{subject.the_baseline} takes {duration(baseline_ms)}"
             ),
         ]
+    if point := subject.leading_point():
+        tiles.append(Tile("Of the machine's limit", percent(point.share), f"bound by {point.bound}"))
     return Card(subject.name, [Tiles(tiles), *sentences(subject)])
 
 
@@ -151,4 +158,7 @@ def blocks(subjects: Subjects) -> list[Block]:
     measured = [subject for subject in subjects.values() if subject.results]
     if len(measured) <= FEW:
         return [_card(subject) for subject in measured]
-    return [Line(f"Each speed-up is over {measured[0].the_baseline}, weighted by calls.", "soft"), table(subjects)]
+    key = f"Each speed-up is over {measured[0].the_baseline}, weighted by calls."
+    if any(subject.roofline for subject in measured):
+        key += " The limit is the machine's roofline, for the workload that takes most of the time."
+    return [Line(key, "soft"), table(subjects)]

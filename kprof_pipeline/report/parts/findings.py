@@ -10,6 +10,7 @@ from kprof_pipeline.schema.findings import Finding, NcuResult, SanitizerResult
 
 _MOST_FINDINGS = 5
 _MOST_RULES = 3
+_OUTCOMES = {"findings": "with findings", "error": "unfinished", "clean": "clean", "skipped": "skipped"}
 
 
 def _finding(finding: Finding) -> str:
@@ -34,13 +35,14 @@ def faults(checks: list[SanitizerResult]) -> list[Line]:
 
 
 def tally(checks: list[SanitizerResult]) -> Line:
-    counts = Counter(check.status for check in checks)
-    return Line(f"Sanitizer checks: {', '.join(f'{count:,} {status}' for status, count in counts.most_common())}.")
+    counts = Counter[str](check.status for check in checks)
+    words = ", ".join(f"{counts[status]:,} {word}" for status, word in _OUTCOMES.items() if counts[status])
+    return Line(f"Sanitizer checks: {words}.")
 
 
 def sanitizer_table(checks: list[SanitizerResult], subjects: Subjects) -> Table:
     table = Table(["Definition", "Solution", "Workload", "Check", "Tool", "Result", "Reason"], fold="Checks")
-    for each in sorted(checks, key=lambda check: ("findings", "error", "clean", "skipped").index(check.status)):
+    for each in sorted(checks, key=lambda check: list(_OUTCOMES).index(check.status)):
         names = each.definition, each.solution, shape_of(subjects, each.definition, each.workload), each.type
         table.add(*names, each.tool or "", cells.judged(each.status), cells.prose(each.reason, "soft"))
     return table

@@ -21,11 +21,12 @@ def weighting(subject: Subject) -> str:
 
 def table(subject: Subject) -> Table:
     ranking = Table(["Rank", "Solution", "Status", "Passed", "Mean time", "Speed-up", "95% interval", "Geomean"])
+    ranking.spare = ["Geomean", "Passed"]
     for each in subject.standings:
         ranking.add(
             cells.count(each.rank),
             Cell(each.solution, tone="good" if each.recommended else "" if each.rank else "soft"),
-            cells.judged("findings" if each.has_findings and each.status == "PASSED" else each.status),
+            cells.judged("sanitizer findings" if each.has_findings and each.status == "PASSED" else each.status),
             Cell(f"{each.passed}/{each.workloads}", each.passed),
             cells.time(each.mean_latency_ms),
             cells.number(each.speedup, "x"),

@@ -12,19 +12,21 @@ from kprof_pipeline.schema.trace import Status
 
 # Reasons of one kind differ in their figures, but not in their first words.
 _CAUSE_LENGTH = 12
+_MOST_REASONS = 50
 
 
 def table(subjects: Subjects) -> Table:
     names = ["Definition", "Workload", "Calls", "Solution", "Status"]
-    found = Table([*names, "Time", "Baseline", "Speed-up", "95% interval", "Verdict", "Reason"], fold="Results")
+    found = Table([*names, "Time", "Baseline", "Speed-up", "95% interval", "Verdict"], fold="Results")
     for subject in subjects.values():
         for each in subject.results:
             if each.status is not Status.SKIPPED:
+                ends, verdict = (None, None) if each.solution == subject.baseline else (each.speedup_ci, each.verdict)
                 found.add(
                     *(subject.name, subject.shape(each.workload), cells.count(subject.workloads[each.workload].calls)),
                     *(each.solution, cells.judged(each.status), cells.time(each.latency_ms)),
                     *(cells.time(each.baseline_latency_ms), cells.number(each.speedup, "x")),
-                    *(cells.interval(each.speedup_ci), cells.judged(each.verdict), cells.prose(each.reason, "soft")),
+                    *(cells.interval(ends), cells.judged(verdict)),
                 )
     return found
 
@@ -36,6 +38,8 @@ def _results(subjects: Subjects) -> Iterable[Result]:
 def _where(group: list[Result], subjects: Subjects) -> str:
     first, definitions = group[0], {result.definition for result in group}
     workloads = {(result.definition, result.workload) for result in group}
+    if len(workloads) == 1:
+        return f"{first.definition} at {subjects[first.definition].shape(first.workload)}"
     where = f"{counted(len(workloads), 'workload')} of "
     where += first.definition if len(definitions) == 1 else counted(len(definitions), "definition")
     is_all = len(workloads) == sum(len(subjects[name].workloads) for name in definitions)
@@ -47,6 +51,13 @@ def _where(group: list[Result], subjects: Subjects) -> str:
     )
 
 
+def _details(group: list[Result], subjects: Subjects) -> str:
+    """The first case's output, and the other reasons."""
+    others = {each.reason: each for each in group if each.reason != group[0].reason}.values()
+    reasons = [f"{subjects[each.definition].shape(each.workload)}: {each.reason}" for each in others]
+    return "\n\n".join(filter(None, [group[0].log, some(reasons, _MOST_REASONS, "\n")]))
+
+
 def failures(subjects: Subjects) -> list[Line]:
     """One for each solution of a definition and each way in which it failed, with the first case as the example."""
     groups: dict[tuple[str, ...], list[Result]] = defaultdict(list)
@@ -54,7 +65,7 @@ def failures(subjects: Subjects) -> list[Line]:
         if each.status not in (Status.PASSED, Status.SKIPPED):
             groups[each.definition, each.solution, each.status, (each.reason or "")[:_CAUSE_LENGTH]].append(each)
     return [
-        Line(f"{solution}: {status} on {_where(group, subjects)}: {group[0].reason}", "bad", group[0].log)
+        Line(f"{solution}: {status} on {_where(group, subjects)}: {group[0].reason}", "bad", _details(group, subjects))
         for (_, solution, status, _), group in groups.items()
     ]
 

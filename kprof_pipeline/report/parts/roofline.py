@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from kprof_pipeline.report import cells
 from kprof_pipeline.report.document import Block, Cell, Chart, Charts, Line, Point, Remarks, Series, Table
-from kprof_pipeline.report.subjects import Subject, Subjects, shape_of
-from kprof_pipeline.report.text import counted, percent, some
+from kprof_pipeline.report.subjects import Subjects, shape_of
+from kprof_pipeline.report.text import some
 from kprof_pipeline.schema.roofline import RooflinePoint, RooflineRecord
 
 _MOST_SERIES = 7
@@ -23,17 +23,11 @@ def _table(points: list[RooflinePoint], subjects: Subjects) -> Table:
     return table
 
 
-def sentence(point: RooflinePoint, subject: Subject) -> Line:
-    bound = "call overhead" if point.bound == "overhead" else point.bound
-    where = f"at {subject.shape(point.workload)}, where most of the time goes"
-    return Line(f"{point.solution} reaches {percent(point.share)} of the machine's limit {where}; {bound} binds.")
-
-
 def flags(record: RooflineRecord, subjects: Subjects) -> list[Line]:
     if not (beating := [point for point in record.points if point.beats_limit]):
         return []
     named = [f"{p.solution} on {p.definition} at {shape_of(subjects, p.definition, p.workload)}" for p in beating]
-    text = f"The machine's measured limit is beaten by {counted(len(named), 'time')}: {some(named, 2, '; ')}."
+    text = f"Faster than the machine's measured limit allows: {some(named, 2, '; ')}."
     return [Line(f"{text} Check that the kernel does all of its work.", "warn")]
 
 
