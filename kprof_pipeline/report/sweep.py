@@ -123,7 +123,7 @@ def write_sweep_report(folder: Path) -> list[str]:
         # The jobs' files are not where the joined records say, so each job's own report links to them.
         whole = outcomes[0].summary.model_copy(update={"command": command})
         whole.profiles = [each.model_copy(update={"trace": None}) for each in whole.profiles]
-        whole.ncu = [each.model_copy(update={"report": None}) for each in whole.ncu]
+        whole.ncu = [each.model_copy(update={"report": None, "page": None}) for each in whole.ncu]
         page, brief = view_of(whole), brief_of(whole)
         page = Document(_TITLE, page.subtitle, gaps + page.notices, [*page.parts[:-1], listing, page.parts[-1]])
     else:

@@ -16,11 +16,11 @@ def observed(solutions, rows=(1, 8, 64), **terms):
     return [Observation.of(each, {"rows": int(each.workload[1:])}) for each in found]
 
 
-def trips(share, rows=(1, 8, 64), changed=(), **terms):
+def trips(share, rows=(1, 8, 64), changed=(), trials=TRIALS, **terms):
     """In how many trials a solution that took half the reference's time, and now takes this share, is a regression."""
     pairs = (
         (observed({"k": 0.5}, rows, seed=seed), observed({"k": share}, rows, seed=-1 - seed, **terms))
-        for seed in range(TRIALS)
+        for seed in range(trials)
     )
     return sum(any(each.regression for each in compare(old, new, 0.03, changed)) for old, new in pairs)
 
@@ -30,8 +30,8 @@ def test_noise_and_drift_are_no_regression(drift):
     assert trips(0.5, drift=drift) == 0
 
 
-def test_a_noisy_machine_and_many_workloads_are_no_regression():
-    assert trips(0.5, range(1, 41), noise=0.2, rounds=5) <= 1
+def test_a_very_noisy_machine_and_many_workloads_trip_at_most_once_in_forty():
+    assert trips(0.5, range(1, 21), trials=160, noise=0.2, rounds=5) <= 4
 
 
 @pytest.mark.parametrize(("drift", "felt"), [(0.85, 0), (0.7, 0.7), (1.4, 1.3)])

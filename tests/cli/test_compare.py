@@ -76,7 +76,9 @@ def test_what_differs_is_listed(kprof, tmp_path):
 )
 def test_only_the_same_reference_shows_the_drift(kprof, old, reference, drift):
     found = json.loads(kprof("compare", old, new(old, {"k": 0.5}, drift=2, reference=reference), "--json").out)
-    assert found["results"][0]["drift"] == (drift and pytest.approx(drift, rel=0.01)) and bool(found["notes"]) == (drift is None)
+    assert found["results"][0]["drift"] == (drift and pytest.approx(drift, rel=0.01)) and bool(found["notes"]) == (
+        drift is None
+    )
 
 
 def test_a_sharded_sweep_is_compared_as_a_whole_and_any_other_is_refused(kprof, old, tmp_path):

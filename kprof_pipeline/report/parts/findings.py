@@ -6,7 +6,7 @@ from kprof_pipeline.report import cells
 from kprof_pipeline.report.document import Block, Card, Cell, Line, Remarks, Table
 from kprof_pipeline.report.subjects import Subjects, shape_of
 from kprof_pipeline.report.text import clipped, counted, some
-from kprof_pipeline.schema.findings import Finding, NcuResult, SanitizerResult
+from kprof_pipeline.schema.findings import Finding, KernelMetrics, NcuResult, RuleFinding, SanitizerResult
 
 _MOST_FINDINGS = 5
 _MOST_RULES = 3
@@ -40,16 +40,18 @@ def tally(checks: list[SanitizerResult]) -> Line:
     return Line(f"Sanitizer checks: {words}.")
 
 
-def sanitizer_table(checks: list[SanitizerResult], subjects: Subjects) -> Table:
-    table = Table(["Definition", "Solution", "Workload", "Check", "Tool", "Result", "Reason"], fold="Checks")
+def _checks(checks: list[SanitizerResult], subjects: Subjects) -> Table:
+    table = Table(["Definition", "Solution", "Check", "Tool", "Result", "Workloads", "Reason"], fold="Checks")
     for each in sorted(checks, key=lambda check: list(_OUTCOMES).index(check.status)):
-        names = each.definition, each.solution, shape_of(subjects, each.definition, each.workload), each.type
-        table.add(*names, each.tool or "", cells.judged(each.status), cells.prose(each.reason, "soft"))
+        ran = counted(len(each.workloads), "workload") if each.workloads else ""
+        where = shape_of(subjects, each.definition, each.workload) or ran
+        names = each.definition, each.solution, each.type, each.tool or ""
+        table.add(*names, cells.judged(each.status), where, cells.prose(each.reason, "soft"))
     return table
 
 
 def sanitizer_blocks(checks: list[SanitizerResult], subjects: Subjects) -> list[Block]:
-    return [tally(checks), Remarks(faults(checks)), sanitizer_table(checks, subjects)] if checks else []
+    return [tally(checks), Remarks(faults(checks)), _checks(checks, subjects)] if checks else []
 
 
 def ncu_gaps(results: list[NcuResult]) -> list[Line]:
@@ -64,16 +66,16 @@ def ncu_gaps(results: list[NcuResult]) -> list[Line]:
     ]
 
 
+def _rule(kernel: KernelMetrics, rule: RuleFinding) -> Line:
+    gain = f", up to {rule.estimated_gain_percent:.0f}% to gain" if rule.estimated_gain_percent else ""
+    scope = " in one part of the hardware" if gain and rule.scope == "local" else ""
+    return Line(f"{rule.rule} in {clipped(kernel.name, 80)}{gain}{scope}: {rule.message}")
+
+
 def _advice(result: NcuResult) -> list[Line]:
-    """The rules with the largest estimated gain first."""
-    rules = [
-        (rule.estimated_gain_percent or 0, kernel.name, rule) for kernel in result.kernels for rule in kernel.rules
-    ]
-    rules.sort(key=lambda each: -each[0])
-    return [
-        Line(f"{rule.rule} in {clipped(name, 80)}{f', up to {gain:.0f}% to gain' if gain else ''}: {rule.message}")
-        for gain, name, rule in rules
-    ]
+    """Those of the longest kernel come first."""
+    kernels = sorted(result.kernels, key=lambda kernel: -(kernel.duration_us or 0))
+    return [_rule(kernel, rule) for kernel in kernels for rule in kernel.rules]
 
 
 def ncu_headlines(results: list[NcuResult]) -> list[Line]:
@@ -83,7 +85,7 @@ def ncu_headlines(results: list[NcuResult]) -> list[Line]:
 
 
 def _ncu_card(result: NcuResult, subjects: Subjects) -> Card:
-    table = Table(["Kernel", "Duration", "Compute", "Memory", "Occupancy", "Registers", "Report"])
+    table = Table(["Kernel", "Duration", "Compute", "Memory", "Occupancy", "Registers", "Report", "Page"])
     for kernel in result.kernels:
         shares = kernel.compute_percent, kernel.memory_percent, kernel.occupancy_percent
         table.add(
@@ -92,6 +94,7 @@ def _ncu_card(result: NcuResult, subjects: Subjects) -> Card:
             *(cells.share(share and share / 100) for share in shares),
             cells.count(kernel.registers),
             Cell(".ncu-rep", link=result.report) if result.report else "",
+            Cell("text", link=result.page) if result.page else "",
         )
     advice = _advice(result)
     if rest := advice[_MOST_RULES:]:
