@@ -36,9 +36,8 @@ class RuleFinding(BaseModel):
     rule: str
     message: str
     estimated_gain_percent: float | None = None
-    """Of the kernel's duration."""
-    local_gain_percent: float | None = None
-    """Of the efficiency of one part of the hardware, where ncu cannot tell what that does to the duration."""
+    scope: Literal["global", "local"] | None = None
+    """Whether the gain is of the kernel's duration, or only of the efficiency of one part of the hardware."""
 
 
 class KernelMetrics(BaseModel):
@@ -49,7 +48,7 @@ class KernelMetrics(BaseModel):
     occupancy_percent: float | None = None
     registers: int | None = None
     rules: list[RuleFinding] = []
-    """The largest estimated gain first, and then the largest local one."""
+    """The largest estimated gain first. Local gains, which may not change the duration, follow the others."""
 
 
 class NcuResult(BaseModel):

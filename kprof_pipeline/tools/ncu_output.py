@@ -5,11 +5,13 @@ import io
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from kprof_pipeline.schema.findings import KernelMetrics, RuleFinding
 
 Row = Mapping[str, str]
 
+_SCOPES: dict[str, Literal["global", "local"]] = {"global": "global", "local": "local"}
 _DENIED = (
     "the driver denies this user the GPU's performance counters (ERR_NVGPUCTRPERM). Run as root, give the container "
     "--cap-add=SYS_ADMIN, or have an administrator load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0."
@@ -49,10 +51,8 @@ def _number(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _gain(row: Row, *, local: bool) -> float | None:
-    return (
-        _number(row.get("Estimated Speedup", "")) if (row.get("Estimated Speedup Type") == "local") == local else None
-    )
+def _precedence(rule: RuleFinding) -> tuple[bool, bool, float]:
+    return rule.estimated_gain_percent is None, rule.scope == "local", -(rule.estimated_gain_percent or 0)
 
 
 def _rules(rows: Sequence[Row]) -> list[RuleFinding]:
@@ -60,14 +60,14 @@ def _rules(rows: Sequence[Row]) -> list[RuleFinding]:
         RuleFinding(
             rule=row["Rule Name"],
             message=row.get("Rule Description", ""),
-            estimated_gain_percent=_gain(row, local=False),
-            local_gain_percent=_gain(row, local=True),
+            estimated_gain_percent=_number(row.get("Estimated Speedup", "")),
+            scope=_SCOPES.get(row.get("Estimated Speedup Type", "")),
         )
         for row in rows
         # The type INF only explains, except for the one rule that says what limits the kernel.
         if row.get("Rule Name") and (row.get("Rule Type") != "INF" or row["Rule Name"] == "SOLBottleneck")
     ]
-    return sorted(rules, key=lambda rule: (-(rule.estimated_gain_percent or 0), -(rule.local_gain_percent or 0)))
+    return sorted(rules, key=_precedence)
 
 
 def _kernel(rows: Sequence[Row]) -> KernelMetrics:
