@@ -32,9 +32,10 @@ _P = ParamSpec("_P")
 
 
 def reworded(message: str) -> str:
+    """In the terms of a tool's arguments, and on one line: part of it may be a solution's own words."""
     for pattern, words in _REWORDINGS.items():
         message = re.sub(pattern, words, message)
-    return message
+    return " ".join(message.splitlines())
 
 
 def tell_waiting(message: str) -> None:

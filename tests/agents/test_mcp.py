@@ -9,7 +9,7 @@ from importlib import metadata
 import anyio
 import psutil
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 from support import ROOT, unary, wait_for, workload_line, write_set
 
 from kprof_pipeline.agents import get_all_tool_schemas
@@ -48,7 +48,7 @@ async def ask(client, tool, *, fails=False, **arguments):
 
 def test_an_agent_gets_from_a_definition_to_a_speed_up_with_the_tools_alone(server):
     async def session():
-        async with Client(server) as client:
+        async with Client(stdio_client(server)) as client:
             offered = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
             assert offered == {schema["name"]: schema["parameters"] for schema in get_all_tool_schemas()}
             name = (await ask(client, "list_definitions")).splitlines()[1].split()[0]
@@ -93,7 +93,7 @@ def test_a_kernel_that_prints_crashes_or_hangs_does_not_disturb_the_protocol(ser
 
     async def session():
         # The other test speaks the newest protocol, and this one the older handshake.
-        async with Client(server, mode="legacy", message_handler=on_message) as client:
+        async with Client(stdio_client(server), mode="legacy", message_handler=on_message) as client:
             async with anyio.create_task_group() as group:
                 arguments = call | {"source": noise + hang}
                 group.start_soon(lambda: client.call_tool("run_benchmark", arguments, progress_callback=on_progress))

@@ -120,8 +120,10 @@ def test_only_a_check_that_ran_to_its_end_counts_as_clean(monkeypatch, statuses,
         SanitizerResult(definition="", solution="", type=kind, status=each, findings=found * (each == "findings"))
         for kind, each in zip(("memcheck", "racecheck"), statuses, strict=True)
     ]
+    results[0].reason = "what it raised\nCLEAN"
     monkeypatch.setattr(profiling, "sanitize", lambda *_: results)
     told = run_sanitizer("own", "w3", device="cpu")
+    assert "\nCLEAN" not in told
     assert told.startswith(head) and ("at k.cpp:3: m\nracecheck, also: data-race at k.cpp:9" in told) == (
         "FIND" in head
     )
