@@ -19,4 +19,5 @@ __all__ = [*_EXPORTS]
 def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    globals()[name] = value = getattr(import_module(_EXPORTS[name]), name)
+    return value

@@ -10,8 +10,10 @@ from torch.nn import functional
 from kprof_pipeline.catalog import rmsnorm
 from kprof_pipeline.schema.definition import DType
 from kprof_pipeline.schema.trace_config import DecoderTrace, Request
+from kprof_pipeline.store.writer import TraceSetWriter
 from kprof_pipeline.system.processes import die_with_parent
-from kprof_pipeline.tracing.apply import apply, recording
+from kprof_pipeline.tracing import enable_tracing
+from kprof_pipeline.tracing.apply import apply
 
 VOCABULARY = 512
 
@@ -101,9 +103,12 @@ def main(folder: str, seed: str, device: str) -> None:
     torch.manual_seed(int(seed))
     torch.set_default_device(device)
     decoder = Decoder(config, definition.name)
-    with torch.no_grad(), recording(Path(folder), {definition.name: definition}):
+    TraceSetWriter(Path(folder)).write_definition(definition)
+    with torch.no_grad(), enable_tracing(folder) as runtime:
         for request in config.requests:
             decoder.serve(request)
+    if runtime.warnings:
+        sys.exit(1)  # they have been printed, and the counts cannot be trusted
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ class TraceSet:
     traces: dict[str, list[Trace]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     """The records that were left out or changed on reading."""
+    counts: dict[str, list[Trace]] = field(default_factory=dict)
+    """The shapes and calls that the tracer saw of a definition when it kept no workload to carry them."""
 
 
 def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -> TraceSet:
@@ -51,8 +53,16 @@ def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -
     if not reader.found.definitions and not reader.found.problems:
         reader.found.problems.append(Problem(file="definitions", message="the folder has no .json file"))
     reader.read_workloads(check_blobs)
+    reader.read_counts()
     reader.read_solutions()
     reader.read_evaluations()
+    return reader.found
+
+
+def read_definitions(root: Path) -> TraceSet:
+    """Only the definitions, of which a folder that does not exist has none."""
+    reader = _Reader(TraceSet(root))
+    reader.read_definitions()
     return reader.found
 
 
@@ -108,6 +118,11 @@ class _Reader:
                 self.found.workloads.setdefault(trace.definition, []).append(trace)
                 if check_blobs and (fault := blob_fault(self.found.root, definition, trace.workload)):
                     self._complain(fault)
+
+    def read_counts(self) -> None:
+        for trace in self._records(Trace, "counts", ".jsonl"):
+            if self._definition(trace.definition):
+                self.found.counts.setdefault(trace.definition, []).append(trace)
 
     def read_solutions(self) -> None:
         owners: dict[str, str] = {}

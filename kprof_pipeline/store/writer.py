@@ -18,13 +18,17 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copyfile(source, target)
 
 
+def place_of(root: Path, folder: str, definition: Definition, suffix: str) -> Path:
+    return root / folder / file_name(definition.op_type) / (file_name(definition.name) + suffix)
+
+
 class TraceSetWriter:
     def __init__(self, root: Path) -> None:
         self.root = root
         (root / "definitions").mkdir(parents=True, exist_ok=True)
 
     def _path(self, folder: str, definition: Definition, suffix: str) -> Path:
-        return self.root / folder / file_name(definition.op_type) / (file_name(definition.name) + suffix)
+        return place_of(self.root, folder, definition, suffix)
 
     def write_definition(self, definition: Definition) -> None:
         write_model(self._path("definitions", definition, ".json"), definition)

@@ -1,50 +1,130 @@
-"""`apply`: the call through which a program's operations are seen."""
+"""`apply`: the call through which a program's operations are seen, and replaced."""
 
-import contextlib
-import uuid
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, cast, overload
 
-from kprof_pipeline.schema import Definition, Trace, Workload
-from kprof_pipeline.schema.trace import RandomInput
-from kprof_pipeline.store.writer import TraceSetWriter
+from kprof_pipeline.tracing import stack
+from kprof_pipeline.tracing.notices import Notices
 
 _T = TypeVar("_T")
-Shapes = tuple[tuple[int, ...], ...]
-
-_calls: Counter[tuple[str, Shapes]] | None = None
-
-
-def apply(name: str, args: Sequence[Any], *, fallback: Callable[..., _T]) -> _T:
-    """Call `fallback` on the tensors in `args`. While recording, count it as a call of the named definition."""
-    if _calls is not None:
-        _calls[name, tuple(tuple(argument.shape) for argument in args)] += 1
-    return fallback(*args)
+_F = TypeVar("_F", bound=Callable[..., Any])
+Name = str | Callable[..., str]
+Keywords = Mapping[str, Any]
 
 
-def _trace(definition: Definition, shapes: Shapes, calls: int) -> Trace:
-    specs = zip(definition.inputs.values(), shapes, strict=True)
-    sizes = {axis: size for spec, shape in specs for axis, size in zip(spec.shape or [], shape, strict=True)}
-    axes = {axis: sizes[axis] for axis in definition.var_axes}
-    # The same shape has the same uuid in every run.
-    name = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{definition.name} {axes}"))
-    workload = Workload(uuid=name, axes=axes, inputs=dict.fromkeys(definition.inputs, RandomInput()))
-    return Trace(definition=definition.name, workload=workload, calls=calls)
+class Router(Protocol):
+    def call(self, name: str, args: tuple[Any, ...], kwargs: Keywords, fallback: Callable[[], Any]) -> Any:
+        """The result of a call. `calls.bind` puts the arguments in a definition's order.
+
+        `fallback()` runs the original on them, unchanged. No call comes here from inside torch.compile.
+        """
 
 
-@contextlib.contextmanager
-def recording(path: Path, definitions: Mapping[str, Definition]) -> Iterator[None]:
-    """Write the calls made inside to a new trace set: one workload for each shape, with its count."""
-    global _calls
-    calls = _calls = Counter()
+_router: Router | None = None
+_idle = False
+"""Whether nothing records or routes. It starts False, so that the first call looks at the environment."""
+_notices = Notices()
+
+
+def _refresh() -> None:
+    global _idle
+    _idle = stack.active() is None and _router is None
+
+
+stack.on_change(_refresh)
+
+
+def set_router(router: Router | None) -> None:
+    global _router
+    _router = router
+    _refresh()
+
+
+def _warn_of_compiling() -> None:
+    if runtime := stack.active():
+        runtime.notices.once("compiled", "calls inside torch.compile are not recorded. Trace the program uncompiled.")
+
+
+# What torch.compiler.assume_constant_result does, without importing torch: it runs once, outside the graph.
+_warn_of_compiling._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _no_fallback(*args: Any, **kwargs: Any) -> Any:
+    raise RuntimeError("apply has nothing to run. Pass fallback=FUNCTION, or enable_apply with a kernel for this call.")
+
+
+def _resolve(resolver: Callable[..., str], args: Sequence[Any], kwargs: Keywords) -> str | None:
+    runtime = stack.active()
     try:
-        yield
-    finally:
-        _calls = None
-    writer = TraceSetWriter(path)
-    for name, definition in definitions.items():
-        writer.write_definition(definition)
-        traces = [_trace(definition, shapes, count) for (called, shapes), count in calls.items() if called == name]
-        writer.write_workloads(definition, traces)
+        if isinstance(name := resolver(*args, **kwargs), str | None):
+            return name
+        raise TypeError(f"it gave a {type(name).__name__}, not a name")
+    except Exception as error:  # noqa: BLE001 - the user's resolver, which an idle `apply` does not even call
+        what = f"the resolver {getattr(resolver, '__name__', type(resolver).__name__)} failed, so the fallback runs"
+        (runtime.notices if runtime else _notices).failure(what, error)
+        return None
+
+
+def _dispatch(name: Name, args: Sequence[Any], kwargs: Keywords, fallback: Callable[..., Any]) -> Any:
+    if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        _warn_of_compiling()
+        return fallback(*args, **kwargs)
+    runtime = stack.active()
+    if runtime is None and _router is None:
+        _refresh()
+    elif (known := name if isinstance(name, str) else _resolve(name, args, kwargs)) is not None:
+        if runtime is not None and not runtime.repeats.count(known, args, kwargs, fallback):
+            runtime.collect(known, args, kwargs, fallback)
+        if (router := _router) is not None:
+            return router.call(known, tuple(args), kwargs, functools.partial(fallback, *args, **kwargs))
+    return fallback(*args, **kwargs) if kwargs else fallback(*args)
+
+
+def _decorator(name: Name) -> Callable[[_F], _F]:
+    def decorate(function: _F) -> _F:
+        @functools.wraps(function)
+        def applied(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs) if _idle else _dispatch(name, args, kwargs, function)
+
+        return cast("_F", applied)
+
+    return decorate
+
+
+@overload
+def apply(def_name_or_resolver: Name) -> Callable[[_F], _F]: ...
+@overload
+def apply(
+    def_name_or_resolver: Name,
+    args: Sequence[Any] | None = None,
+    kwargs: Keywords | None = None,
+    fallback: Callable[..., _T] | None = None,
+    *,
+    runtime_kwargs: Keywords | None = None,
+) -> _T: ...
+def apply(
+    def_name_or_resolver: Name,
+    args: Sequence[Any] | None = None,
+    kwargs: Keywords | None = None,
+    fallback: Callable[..., Any] | None = None,
+    *,
+    runtime_kwargs: Keywords | None = None,
+) -> Any:
+    """Call `fallback(*args, **kwargs)` as the named definition, so that the call can be recorded or replaced.
+
+    With only a name, it is a decorator. A resolver is a function of the call's arguments that gives the name.
+    `runtime_kwargs` is another name for `kwargs`.
+    """
+    if runtime_kwargs is not None:
+        kwargs = {**kwargs, **runtime_kwargs} if kwargs else runtime_kwargs
+    if args is None:
+        if kwargs is None and fallback is None:
+            return _decorator(def_name_or_resolver)
+        args = ()
+    if fallback is None:
+        fallback = _no_fallback
+    if _idle:
+        return fallback(*args, **kwargs) if kwargs else fallback(*args)
+    return _dispatch(def_name_or_resolver, args, kwargs or {}, fallback)

@@ -1,0 +1,133 @@
+"""Getting records to disk in time: twice a second, before a fork, and however the process ends."""
+
+import atexit
+import contextlib
+import faulthandler
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from kprof_pipeline.tracing import stack
+
+PERIOD_S = 0.4
+_LAST_WORDS_S = 5.0
+
+# One for the process, since its threads would all be let through the set's own lock.
+_writing = threading.Lock()
+_writer: int | None = None
+_stop: threading.Event | None = None
+_is_worker = "--multiprocessing-fork" in sys.orig_argv
+_catches_sigterm = False
+
+
+@contextlib.contextmanager
+def turn_to_write() -> Iterator[bool]:
+    """False where a signal handler or a policy asks again in the middle of its own thread's turn."""
+    global _writer
+    if _writer == threading.get_ident():
+        yield False
+        return
+    with _writing:
+        try:
+            _writer = threading.get_ident()
+            yield True
+        finally:
+            _writer = None
+
+
+def _flush_all(*, final: bool = False) -> None:
+    for runtime in list(stack.runtimes):
+        runtime.write(final=final)
+
+
+def _in_background(work: Callable[[], None]) -> threading.Thread | None:
+    thread = threading.Thread(target=work, name="kprof-tracing", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # at the limit on threads, or the interpreter is shutting down
+        return None
+    return thread
+
+
+def _flush_until(stop: threading.Event) -> None:
+    while not stop.wait(PERIOD_S):
+        _flush_all()
+
+
+def _flush_and_terminate(alarm: int) -> None:
+    with contextlib.suppress(OSError):  # a program may close descriptors that it does not know
+        if os.read(alarm, 1):
+            faulthandler.unregister(signal.SIGTERM)
+            if writer := _in_background(functools.partial(_flush_all, final=True)):
+                writer.join(_LAST_WORDS_S)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _catch_sigterm() -> None:
+    """Leaving `with multiprocessing.Pool()` ends the workers with SIGTERM. They write first, and then die of it.
+
+    A Python handler would not run while the main thread waits in C, and the pool would hang. faulthandler's is in C,
+    and what it prints into a pipe wakes a thread.
+    """
+    global _catches_sigterm
+    with contextlib.suppress(OSError):
+        alarm, bell = os.pipe()
+        os.set_blocking(bell, False)
+        if _in_background(functools.partial(_flush_and_terminate, alarm)):
+            faulthandler.register(signal.SIGTERM, bell, all_threads=False)
+            _catches_sigterm = True
+
+
+def _start_over_in_child() -> None:
+    global _writing, _writer, _stop, _is_worker, _catches_sigterm
+    if _catches_sigterm:  # the pipe leads to the parent
+        handler = signal.getsignal(signal.SIGTERM)
+        faulthandler.unregister(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, handler)
+    _writing, _writer, _stop, _is_worker, _catches_sigterm = threading.Lock(), None, None, True, False
+    for runtime in stack.runtimes:
+        runtime.disown()
+    _follow_stack()
+
+
+@functools.cache
+def _hook_exits() -> None:
+    exit_now = os._exit
+
+    @functools.wraps(exit_now)
+    def flush_and_exit(status: int) -> NoReturn:
+        try:
+            _flush_all(final=True)
+        finally:
+            exit_now(status)
+
+    # Forked workers leave through os._exit, which has no hook.
+    os._exit = flush_and_exit
+    atexit.register(_flush_all, final=True)
+    # A child goes on counting calls of workloads that its parent met, so those must be in the set first.
+    os.register_at_fork(before=_flush_all, after_in_child=_start_over_in_child)
+
+
+def _in_worker() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return _is_worker or bool(multiprocessing and multiprocessing.parent_process())
+
+
+def _follow_stack() -> None:
+    global _stop
+    if stack.runtimes and not _stop:
+        _hook_exits()
+        _stop = threading.Event()
+        _in_background(functools.partial(_flush_until, _stop))
+        if _in_worker() and not _catches_sigterm and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            _catch_sigterm()
+    elif _stop and not stack.runtimes:
+        _stop.set()
+        _stop = None
+
+
+stack.on_change(_follow_stack)

@@ -1,0 +1,215 @@
+"""A runtime records calls into one trace set while it is on top of the stack."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from kprof_pipeline.catalog import named
+from kprof_pipeline.schema import Definition
+from kprof_pipeline.schema.errors import InputError, suggest
+from kprof_pipeline.store.files import user_path
+from kprof_pipeline.store.trace_set import TraceSet, read_definitions
+from kprof_pipeline.tracing import stack
+from kprof_pipeline.tracing.archive import Archive, same_operation
+from kprof_pipeline.tracing.calls import MismatchError, bind, bind_as_declared, is_stand_in, is_tensor
+from kprof_pipeline.tracing.config import Configs, as_registry
+from kprof_pipeline.tracing.lifecycle import turn_to_write
+from kprof_pipeline.tracing.notices import Notices
+from kprof_pipeline.tracing.recorder import Recorder
+from kprof_pipeline.tracing.repeats import Repeats
+from kprof_pipeline.tracing.tally import Tally
+
+DEFAULT_PATH = "~/.cache/flashinfer_bench/dataset"
+DEFAULT_BUDGET_GB = 10.0
+# Past either of these the caller writes, and so waits for the disk.
+_MOST_HELD_BYTES = 64 << 20
+_MOST_HELD_ENTRIES = 4096
+
+Place = str | os.PathLike[str] | None
+
+
+def _budget_gb(given: float | None) -> float:
+    source, value = "disk_budget_gb", given
+    if given is None:
+        source = "KPROF_DISK_BUDGET_GB"
+        value = os.environ.get(source) or DEFAULT_BUDGET_GB  # type: ignore[assignment]
+    try:
+        if (budget := float(value)) >= 0:  # type: ignore[arg-type]
+            return budget
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{source} is {value!r}. Give a number of gigabytes, 0 or more.")
+
+
+class TracingRuntime:
+    """Records while it is started. As a context manager, it starts on entry and stops on exit."""
+
+    def __init__(
+        self,
+        trace_set: TraceSet | Place = None,
+        tracing_config: Configs = None,
+        *,
+        capture: bool = False,
+        disk_budget_gb: float | None = None,
+    ) -> None:
+        place = trace_set.root if isinstance(trace_set, TraceSet) else trace_set
+        self.dataset_path = user_path(place or os.environ.get("FIB_DATASET_PATH") or DEFAULT_PATH).absolute()
+        self.capture = capture
+        self.notices, self.repeats = Notices(), Repeats()
+        self._configs = as_registry(tracing_config)
+        self._archive = Archive(self.dataset_path, _budget_gb(disk_budget_gb), self.notices)
+        self._lock = threading.RLock()
+        self._recorders: dict[str, Recorder] = {}
+        self._stored: dict[str, Definition] = {}
+        self._looked_up: set[str] = set()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What it has warned of."""
+        return list(self.notices.given.values())
+
+    def start(self) -> None:
+        self._archive.create()
+        stack.push(self)
+
+    def stop(self) -> None:
+        """Writes what is left, and hands over to the runtime below. Does nothing more if it has stopped already."""
+        self.write(final=True)  # while it is still on the stack, where SIGTERM finds it
+        stack.remove(self)
+        self.write(final=True)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def flush(self) -> None:
+        """Writes all that has been recorded so far."""
+        self.write(final=False)
+
+    def write(self, *, final: bool) -> None:
+        with turn_to_write() as granted:
+            if granted:
+                with self._lock:
+                    calls = {recorder: recorder.collect() for recorder in self._recorders.values()}
+                self._archive.write(calls, final=final)
+
+    def disown(self) -> None:
+        """In a forked child: the calls so far are the parent's to write."""
+        self._lock = threading.RLock()
+        for recorder in self._recorders.values():
+            recorder.collect()
+        self._archive.disown()
+
+    def _in_set(self, name: str) -> Definition | None:
+        if name not in self._stored and name not in self._looked_up:
+            self._looked_up.add(name)
+            self._stored = read_definitions(self.dataset_path).definitions
+        return self._stored.get(name)
+
+    def _recorder(self, definition: Definition) -> Recorder | None:
+        if (name := definition.name) not in self._recorders and (config := self._configs.get(name)):
+            stored = self._in_set(name) or definition
+            self._recorders[name] = Recorder(
+                stored, config, self._archive.blobs, self.notices, flatten=named.FLATTENS in stored.tags
+            )
+        if (recorder := self._recorders.get(name)) and not same_operation(recorder.definition, definition):
+            self._archive.say_name_is_taken(name)
+            return None
+        return recorder
+
+    def _guarded(self, name: str, attempt: Callable[[], Tally | None]) -> Tally | None:
+        try:
+            with self._lock:
+                tally = attempt()
+                held_bytes = sum(recorder.held_bytes for recorder in self._recorders.values())
+                entries = len(self._recorders[name].outbox) if name in self._recorders else 0
+            if held_bytes > _MOST_HELD_BYTES or entries > _MOST_HELD_ENTRIES:
+                self.flush()
+            return tally
+        except (MismatchError, named.MisfitError) as error:
+            self.notices.once((name, "mismatch"), f"a call of {name} is not recorded: {error}")
+        except Exception as error:  # noqa: BLE001 - the user's policies and tensors
+            self.notices.failure(f"a call of {name} is not recorded", error)
+        return None
+
+    def record(self, definition: Definition, inputs: Sequence[Any]) -> Tally | None:
+        """Records a call, with its inputs in the definition's order, and never raises.
+
+        The tally counts further calls with the same shapes and scalars. Without one, they must come here too.
+        """
+
+        def attempt() -> Tally | None:
+            recorder = None if any(map(is_stand_in, inputs)) else self._recorder(definition)
+            return recorder.record(bind(definition, inputs, {})) if recorder else None
+
+        return self._guarded(definition.name, attempt)
+
+    def _definition(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Definition | None:
+        if name in self._recorders:
+            return self._recorders[name].definition
+        if found := self._in_set(name) or named.definition(name, args, kwargs, is_tensor):
+            return found
+        if (name, "unknown") not in self.notices.given:
+            advice = suggest(name, [*self._stored, *named.EXAMPLES])
+            message = (
+                f'"{name}" has no definition in {self.dataset_path} or the catalog, so it is not recorded. {advice}'
+            )
+            self.notices.once((name, "unknown"), message)
+        return None
+
+    def collect(
+        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], function: Callable[..., Any] | None = None
+    ) -> None:
+        """Records a call of a definition that is known by name, and never raises. `function` is the one called."""
+
+        def attempt() -> Tally | None:
+            if not self._configs.get(name) or any(map(is_stand_in, (*args, *kwargs.values()))):
+                return None
+            definition = self._definition(name, args, kwargs)
+            if not definition or not (recorder := self._recorder(definition)):
+                return None
+            try:
+                values, depends_on = bind(definition, args, kwargs), None
+            except MismatchError:
+                if not (declared := bind_as_declared(definition, function, args, kwargs)):
+                    raise
+                values, depends_on = declared, function
+            if tally := recorder.record(values):
+                self.repeats.remember(name, args, kwargs, depends_on, tally)
+            return tally
+
+        self._guarded(name, attempt)
+
+
+def enable_tracing(
+    dataset_path: Place = None,
+    tracing_config: Configs = None,
+    *,
+    capture: bool = False,
+    disk_budget_gb: float | None = None,
+) -> TracingRuntime:
+    """Start recording into a trace set, and pause the runtime that was recording. Use the result in a `with` block.
+
+    The path defaults to $FIB_DATASET_PATH, and then to ~/.cache/flashinfer_bench/dataset. The config None keeps the
+    first call of each shape, with its integer inputs. Raises ValueError for a mistake in the options.
+    """
+    runtime = TracingRuntime(dataset_path, tracing_config, capture=capture, disk_budget_gb=disk_budget_gb)
+    runtime.start()
+    return runtime
+
+
+def disable_tracing() -> None:
+    """Stop the runtime that is recording, if one is."""
+    if runtime := stack.active():
+        runtime.stop()
+
+
+def enable_from_environment() -> None:
+    try:
+        enable_tracing()
+    except (InputError, OSError) as error:
+        Notices().once("environment", f"FIB_ENABLE_TRACING is set, but nothing is recorded: {error}")
