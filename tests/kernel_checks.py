@@ -8,6 +8,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import psutil
 import torch
 import torch.nn.functional as functional
 from support import solution_record
@@ -73,6 +74,20 @@ def assert_rounds_once(run, place, inputs, exact, error):
         wrong = ~torch.where(want.isnan(), found.isnan(), right)
         shapes = [list(each.shape) for each in inputs]
         assert not wrong.any(), f"{shapes}: at {wrong.nonzero()[0]}, {found[wrong][0]} for {want[wrong][0]}"
+
+
+def assert_keeps_threads(run, *tensors):
+    """For a call that is worth two threads. One that asked OpenMP for two would end the others, at a great cost."""
+    threads, large = torch.get_num_threads(), torch.ones(1 << 20)
+    torch.set_num_threads(4)
+    try:
+        large.neg_()
+        before = {thread.id for thread in psutil.Process().threads()}
+        run(*tensors)
+        large.neg_()
+        assert {thread.id for thread in psutil.Process().threads()} <= before
+    finally:
+        torch.set_num_threads(threads)
 
 
 def random(dtype, *shapes):

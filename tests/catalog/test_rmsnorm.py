@@ -3,6 +3,7 @@ import re
 
 import pytest
 import torch
+from kernel_checks import assert_keeps_threads
 from support import NORM, norm_definition
 
 from kprof_pipeline.catalog import rmsnorm
@@ -89,3 +90,7 @@ def test_cpp_kernel_is_right_on_every_path(cpp, dtype):
 def test_cpp_kernel_converts_every_16_bit_value(cpp, dtype):
     weight = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
     assert_normalizes(cpp, torch.tensor([0.3, -1.7]).repeat(1, 2**15).to(dtype), weight)
+
+
+def test_cpp_kernel_keeps_pytorchs_threads_alive(cpp):
+    assert_keeps_threads(cpp, torch.ones(2, 1 << 16), torch.ones(1 << 16), torch.ones(2, 1 << 16))

@@ -178,10 +178,11 @@ void Normalize(const void* x, const void* weight, void* out, int64_t rows, int64
   };
   const int threads = int(std::min<int64_t>({omp_get_max_threads(), rows, bytes / kBytesPerThread}));
   if (threads <= 1) return normalize(0, rows);
-#pragma omp parallel num_threads(threads)
+  // Asking for fewer threads than PyTorch's regions have would make OpenMP end the rest, and start them again later.
+#pragma omp parallel
   {
-    const int64_t part = omp_get_thread_num(), parts = omp_get_num_threads();
-    normalize(rows * part / parts, rows * (part + 1) / parts);
+    const int64_t part = omp_get_thread_num(), parts = std::min(omp_get_num_threads(), threads);
+    if (part < parts) normalize(rows * part / parts, rows * (part + 1) / parts);
   }
 }
 
