@@ -3,14 +3,15 @@ import mmap
 import os
 import platform
 import re
+import shutil
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import tvm_ffi
-from kernel_checks import CHECKS, DTYPES, all_in_one
-from support import require
+from kernel_checks import CATALOG, CHECKS, DTYPES, all_in_one, assert_keeps_threads
+from support import NO_PROFILE, QUICK, require, workload_line, write_set
 
 from kprof_pipeline.catalog import gated, linear, rope
 from kprof_pipeline.kernels import native
@@ -100,6 +101,12 @@ def test_cpp_kernels_refuse_tensors_that_do_not_fit(cpu):
                     run(*good[:index], wrong, *good[index + 1 :])
 
 
+def test_cpp_kernels_keep_pytorchs_threads_alive(cpu):
+    assert_keeps_threads(
+        build(cpu, "plain")["linear"], torch.ones(1, 1 << 16), torch.ones(2, 1 << 16), torch.ones(1, 2)
+    )
+
+
 def test_cuda_kernels_compile_for_the_card(cpu):
     require(compilers.nvcc(), "nvcc")
     solution = all_in_one("cuda_rows.cu", ["linear", "linear_bias", "rope", "gated_1"], language="cuda")
@@ -125,3 +132,16 @@ def test_each_shipped_kernel_is_stored_with_all_that_it_includes(operation, defi
         for path, text in texts.items():
             needed = re.findall(r'#include "(.*)"', text) + [f"{name}.py" for name in re.findall(r"from \.(\w+)", text)]
             assert {os.path.normpath(Path(path).parent / name) for name in needed} <= texts.keys()
+
+
+def test_a_copy_made_as_the_docs_say_passes(kprof, tmp_path):
+    for folder in ("include", "gated"):
+        shutil.copytree(CATALOG / folder, tmp_path / "mine" / folder)
+    relu = gated.definition(40, DType.BFLOAT16, 3)
+    workload = {"uuid": "w", "axes": {"batch_size": 3}, "inputs": {}}
+    write_set(tmp_path / "set", [relu.model_dump(mode="json")], [workload_line(3, relu.name, workload=workload)], [])
+    entry = tmp_path / "mine/gated/kernels/cpp_simd.cpp"
+    entry.write_text(entry.read_text().replace("ACTIVATION = 0", "ACTIVATION = 3"))
+    candidates = "candidates=[{path: mine/gated/kernels/cpp_simd.cpp, name: mine}]"
+    outcome = kprof("+experiment=dataset", "dataset=set", candidates, NO_PROFILE, *QUICK, "bench.threads=1")
+    assert outcome.statuses == {("mine", "PASSED")}
