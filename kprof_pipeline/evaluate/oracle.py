@@ -68,9 +68,10 @@ class Oracle:
     def count(self, workload: Any) -> dict[str, Any]:
         """The bytes and the arithmetic of one call."""
         self._lay_out(workload)
-        return count_work(
-            self._reference, self._arguments(), output_bytes(self._definition, self._workload)
-        ).model_dump()
+        work = count_work(self._reference, self._arguments(), output_bytes(self._definition, self._workload))
+        del self._block, self._inputs
+        release_memory(self._device)
+        return work.model_dump()
 
     def enter(self, workload: Any, slots: int) -> None:
         """Get ready for a workload, and make sure that the reference can judge it."""

@@ -132,6 +132,7 @@ def test_a_reference_that_fails_leaves_the_bytes_of_the_definition(judge):
     point = judge.roofline(unary("x.nothing"), rows(2), took(10))
     assert (point.size_bytes, point.flops, point.limit_gflops) == (1024, None, None)
     assert "AttributeError" in point.notes[0]
+    assert judge.roofline(unary(), rows(2), took(10)).flops == 128
 
 
 def test_without_a_compiler_the_limits_are_loose_and_flag_nothing(cpu, monkeypatch):

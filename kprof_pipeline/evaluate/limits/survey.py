@@ -32,24 +32,39 @@ class Survey:
     def __init__(self, court: Court) -> None:
         self._court = court
         self._surveyor: Worker | None = None
+        self._oracle: Worker | None = None
+        self._loaded: Definition | None = None
         self._work: dict[str, Work] = {}
         self._rates: dict[tuple[Any, ...], tuple[float, float]] = {}
         """For each question to the surveyor, the best answer and the largest budget so far."""
 
+    def _oracle_for(self, definition: Definition) -> Worker:
+        """One serves all the workloads of a definition: on a GPU, a process takes seconds to start."""
+        if self._oracle and self._loaded == definition:
+            self._oracle.wake()
+            return self._oracle
+        if self._oracle:
+            self._oracle.end()
+        self._oracle, self._loaded = self._court.start_oracle(definition), definition
+        steps.load_reference(self._oracle, definition.reference)
+        return self._oracle
+
     def _count(self, definition: Definition, workload: Workload) -> Work:
-        oracle = self._court.start_oracle(definition)
         try:
-            steps.load_reference(oracle, definition.reference)
+            oracle = self._oracle_for(definition)
             with steps.step("count", oracle):
-                return Work.model_validate(oracle.ask("count", may_build=True, workload=workload.model_dump()))
+                work = oracle.ask("count", may_build=True, workload=workload.model_dump())
+            oracle.park()
+            return Work.model_validate(work)
         except Failure as failure:
+            assert self._oracle
+            self._oracle.end()
+            self._oracle = None
             return Work(
                 read_bytes=traffic.input_bytes(definition, workload),
                 written_bytes=traffic.output_bytes(definition, workload),
                 note=f"FLOPs were not counted: {failure.reason}",
             )
-        finally:
-            oracle.end()
 
     def _wake(self) -> Worker:
         if not self._surveyor:
