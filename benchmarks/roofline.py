@@ -30,7 +30,9 @@ def main() -> None:
                     points.append(point := judge.roofline(definition, rows(count), measurement))
                     spent_s += time.perf_counter() - start
                     rates = f"{point.limit_gb_per_s:.0f} | {point.limit_gflops:.0f} | {point.share:.2f} | {point.bound}"
-                    print(f"| {definition.name}, {count} rows | {cache} | {point.latency_us:,.1f} | {rates} |", flush=True)
+                    print(
+                        f"| {definition.name}, {count} rows | {cache} | {point.latency_us:,.1f} | {rates} |", flush=True
+                    )
     print(f"\nThe roofline took {spent_s / len(points):.2f} s for a workload.")
     conclude(
         {

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -77,6 +78,7 @@ def instrumentation(
             append_session(path, session_name, began, profiler.events, detailed=detailed, dropped=dropped)
         else:
             for line in as_lines(steps_of(profiler.events), detailed=detailed):
-                print(line)
+                encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+                print(line.encode(encoding, "backslashreplace").decode(encoding))
             if dropped:
                 print(f"[DIAGNOSTICS] The oldest {dropped:,} events were dropped")

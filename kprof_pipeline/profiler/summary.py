@@ -63,7 +63,7 @@ class ProfileSummary:
     """The events of each category that the recorder had no room for."""
 
 
-def _union_ns(intervals: Iterable[Interval]) -> int:
+def union_ns(intervals: Iterable[Interval]) -> int:
     total, covered = 0, None
     for start, end in sorted(intervals):
         if covered is None or end > covered:
@@ -140,9 +140,9 @@ def summarize(events: Sequence[TraceEvent], dropped: Mapping[str, int]) -> Profi
             by_name[kind][span.name] += end - start
             busy[kind].append((start, end))
     devices: tuple[Kind, ...] = ("compute", "transfer", "communication")
-    time_ns = {kind: _union_ns(busy[kind]) for kind in devices}
-    any_ns = _union_ns(itertools.chain(*busy.values()))
-    time_ns["host"] = any_ns - _union_ns(itertools.chain(*(busy[kind] for kind in devices)))
+    time_ns = {kind: union_ns(busy[kind]) for kind in devices}
+    any_ns = union_ns(itertools.chain(*busy.values()))
+    time_ns["host"] = any_ns - union_ns(itertools.chain(*(busy[kind] for kind in devices)))
     time_ns["idle"] = total_ns - any_ns
     self_ns = sum(by_name.values(), Counter[str]())
     ops = [TopOp(name, count, self_ns[name] / 1e3, inclusive[name] / 1e3) for name, count in counts.items()]

@@ -9,19 +9,12 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from kprof_pipeline.profiler.summary import union_ns
 from kprof_pipeline.timing.timer import TimerError, require_cuda, synchronize
 
 CALL = "kprof timed call"
 _DEVICE_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 _LAUNCHES = ("cuda_runtime", "cuda_driver")
-
-
-def _union_us(spans: list[tuple[float, float]]) -> float:
-    total, reached = 0.0, float("-inf")
-    for start, stop in sorted(spans):
-        total += max(0.0, stop - max(start, reached))
-        reached = max(reached, stop)
-    return total
 
 
 def busy_times_ns(events: Sequence[dict[str, Any]]) -> list[int]:
@@ -35,10 +28,8 @@ def busy_times_ns(events: Sequence[dict[str, Any]]) -> list[int]:
     )
     launched = {e["args"].get("correlation"): e["ts"] for e in events if e.get("cat") in _LAUNCHES}
     work = [(launched.get(e["args"].get("correlation"), e["ts"]), e) for e in events if e.get("cat") in _DEVICE_WORK]
-    times = [
-        round(1e3 * _union_us([(e["ts"], e["ts"] + e["dur"]) for launch, e in work if start <= launch <= stop]))
-        for start, stop in calls
-    ]
+    spans = [(launch, round(1e3 * e["ts"]), round(1e3 * e["dur"])) for launch, e in work]
+    times = [union_ns((ts, ts + dur) for launch, ts, dur in spans if start <= launch <= stop) for start, stop in calls]
     if not times or not all(times):
         raise TimerError("the cupti timer saw no GPU work in a call: nothing was launched, or CUPTI is not usable here")
     return times

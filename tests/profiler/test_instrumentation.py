@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -43,6 +44,14 @@ def test_the_console_gets_the_outermost_steps_or_all(capsys):
     times = r" +walltime: \d+\.\d{3} ms +cputime: \d+\.\d{3} ms"
     first = rf"\[DIAGNOSTICS\] Running outer{times} +programsize: 4 lines\n"
     assert re.fullmatch(rf"{first}{first}\[DIAGNOSTICS\] Running   inner{times}\n", capsys.readouterr().out)
+
+
+def test_a_name_stays_on_one_line_of_any_console(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    with instrumentation("s"), ScopedTrace("é\n"):
+        pass
+    sys.stdout.seek(0)
+    assert [line.split()[2] for line in sys.stdout] == [r"'\xe9\n'"]
 
 
 def test_sessions_append_and_nest_and_show_the_timelines_spans(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import QUICK, require
+from support import QUICK, require, write
 
 from kprof_pipeline import profiler
 
@@ -87,6 +87,11 @@ def test_perfetto_reads_every_kind_of_event(query, tmp_path):
         ("up", "host to device", 0),
     ]
     assert {each.end - each.ts for each in slices if each.name == "gemm"} == {500_000}
+
+
+def test_perfetto_does_report_spans_that_do_not_nest(query, tmp_path):
+    spans = [{"name": "a", "ph": "X", "ts": ts, "dur": 10, "pid": 1, "tid": 1} for ts in (0, 5)]
+    assert query(write(tmp_path / "t.json", {"traceEvents": spans}), FAULTS) != [[]]
 
 
 def test_a_run_has_its_stages_and_workers_on_one_clock(query, kprof, small_set):

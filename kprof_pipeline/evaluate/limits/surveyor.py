@@ -22,7 +22,9 @@ class Surveyor:
         self._timer = TIMERS[self._backend](self._device)
         self._cache = flush_buffer(self._device) if self._cold else None
         self._small_call = functools.partial(torch.neg, torch.ones(1, device=self._device))
-        self._probes: NativeProbes | PortableProbes = PortableProbes(self._device, self._timer, self._cache)
+        # A rate is the same by any timer, and CUPTI's takes long to start.
+        quick = TIMERS["wall" if self._device.type == "cpu" else "event"](self._device)
+        self._probes: NativeProbes | PortableProbes = PortableProbes(self._device, quick, self._cache)
         if self._device.type == "cpu":
             try:
                 self._probes = NativeProbes(self._cache)
