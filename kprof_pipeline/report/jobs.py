@@ -49,14 +49,23 @@ class Setting:
         """How many of its shards are not done, or are not in the sweep at all."""
         return (self.config.shard.count if self.config else len(self.jobs)) - sum(j.state == "done" for j in self.jobs)
 
+    @property
+    def fitting(self) -> list[Job]:
+        """The jobs with results to join. Shards that divided other workloads than the first would overlap it."""
+        hashes = {job.folder: job.summary.dedup.shards_hash for job in self.jobs if job.summary and job.summary.dedup}
+        first = next(iter(hashes.values()), None)
+        return [job for job in self.jobs if job.summary and hashes.get(job.folder, first) == first]
+
     def summary(self) -> Summary | None:
-        shards = [job.summary for job in self.jobs if job.summary]
+        shards = [job.summary for job in self.fitting if job.summary]
         if not shards or not self.config:
             return None
         return join(shards, self.config) if len(self.jobs) > 1 else shards[0]
 
 
 def _state(manifest: Manifest) -> tuple[str, str | None]:
+    if not manifest.has_started:
+        return "not started", None
     for stage, entry in manifest.stages.items():
         if entry.state == "failed":
             return "failed", f"the {stage} stage failed: {entry.error or 'see its run.log'}"

@@ -55,7 +55,7 @@ def _shards(folder: Path) -> tuple[list[RunDirectory], bool]:
     if len(settings) != 1:
         example = f", such as {settings[0].jobs[0].run.root}" if settings else ""
         raise InputError(f"{folder} is a sweep whose jobs differ in more than their shard. Give one job{example}.")
-    return [job.run for job in settings[0].jobs if job.summary], not settings[0].missing
+    return [job.run for job in settings[0].fitting], not settings[0].missing
 
 
 def read_side(folder: Path) -> Side:

@@ -55,6 +55,14 @@ def test_an_empty_shard_trips_no_gate_and_a_missing_one_is_said(tmp_path):
     assert not tripped and "1 of the 3 shards did not finish" in page and "kprof resume" in page
 
 
+def test_a_shard_of_other_workloads_is_not_joined(tmp_path):
+    for at in range(2):
+        run = write_run(tmp_path / str(at), measurements({"a": 0.5}), shard={"index": at, "count": 2})
+        run.dedup_record.write(run.dedup_record.read().model_copy(update={"shards_hash": str(at)}))
+    page = sweep(tmp_path, {"shard.index": "0"}, {"shard.index": "1"}, errors={1: "other workloads"})[2]
+    assert "| a | PASSED | 2/2 |" in page and "1 of the 2 shards" in page
+
+
 def test_a_value_that_is_swept_twice_is_not_taken_for_a_shard(tmp_path):
     for at in "01":
         write_run(tmp_path / at, measurements({"a": 0.5}))

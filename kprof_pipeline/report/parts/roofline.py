@@ -75,9 +75,8 @@ def blocks(record: RooflineRecord, subjects: Subjects) -> list[Block]:
     baseline = next((subject.baseline for subject in subjects.values()), "")
     order = {name: place for place, name in enumerate(subjects)}
     points = sorted(record.points, key=lambda point: (not point.beats_limit, order.get(point.definition, 0)))
-    notes = dict.fromkeys([*record.notes, *(f"{point.definition}: {note}" for point in points for note in point.notes)])
     return [
         _charts(record.points, baseline),
         _table(points, subjects),
-        Remarks([Line(note, "soft") for note in notes]),
+        Remarks([Line(note, "soft") for note in record.notes]),
     ]
