@@ -1,6 +1,7 @@
 """What a report is made of. It holds plain text only, which HTML, Markdown and the terminal each escape and show."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import InitVar, dataclass, field, replace
 from typing import Literal
 
 Tone = Literal["", "good", "bad", "warn", "soft"]
@@ -32,8 +33,11 @@ class Table:
     def add(self, *cells: Cell | str) -> None:
         self.rows.append([cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in cells])
 
-    def without_empty_columns(self) -> "Table":
-        kept = [at for at in range(len(self.columns)) if any(row[at].text for row in self.rows)]
+    def without(self, name: str = "") -> "Table":
+        """Without the column of this name, and those that are empty."""
+        kept = [
+            at for at, column in enumerate(self.columns) if column != name and any(row[at].text for row in self.rows)
+        ]
         rows = [[row[at] for at in kept] for row in self.rows]
         return replace(self, columns=[self.columns[at] for at in kept], rows=rows)
 
@@ -123,13 +127,15 @@ class Card:
 Block = Table | Line | Remarks | Tiles | Charts | Facts | Command | Card
 
 
-def shown(blocks: list[Block]) -> list[Block]:
+def _shown(blocks: list[Block], needless: str) -> Iterator[Block]:
     """Without the tables, columns and lists that are empty."""
-    return [
-        block.without_empty_columns() if isinstance(block, Table) else block
-        for block in blocks
-        if block != Remarks([]) and block != Charts([]) and not (isinstance(block, Table) and not block.rows)
-    ]
+    for block in blocks:
+        if isinstance(block, Card):
+            yield replace(block, blocks=list(_shown(block.blocks, needless)))
+        elif isinstance(block, Table):
+            yield from [block.without(needless)] if block.rows else []
+        elif block not in (Remarks([]), Charts([])):
+            yield block
 
 
 @dataclass
@@ -145,6 +151,8 @@ class Document:
     subtitle: str
     notices: list[Line]
     parts: list[Part]
+    needless_column: InitVar[str] = ""
 
-    def __post_init__(self) -> None:
-        self.parts = [Part(part.title, blocks) for part in self.parts if (blocks := shown(part.blocks))]
+    def __post_init__(self, needless_column: str) -> None:
+        parts = (Part(part.title, list(_shown(part.blocks, needless_column))) for part in self.parts)
+        self.parts = [part for part in parts if part.blocks]

@@ -1,19 +1,20 @@
 """report.html: one file that needs no network."""
 
 import base64
+import functools
 import hashlib
 import itertools
 from html import escape
 from importlib import resources
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from kprof_pipeline.report import charts
-from kprof_pipeline.report.document import Cell, Document, shown
+from kprof_pipeline.report.document import Cell, Document
 from kprof_pipeline.report.text import printable
 
-PAGE_ROWS = 20
+_PAGE_ROWS = 20
 """How many rows a table shows at first."""
 
 
@@ -29,7 +30,8 @@ def _cell(cell: Cell) -> str:
     return f'<td class="{classes}"{value}>{text}</td>' if classes else f"<td>{text}</td>"
 
 
-def render(document: Document) -> str:
+@functools.cache
+def _template() -> Template:
     environment = Environment(
         loader=PackageLoader("kprof_pipeline.report", "page"),
         autoescape=True,
@@ -37,16 +39,15 @@ def render(document: Document) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    numbers = itertools.count()
-    environment.filters.update(
-        kind=lambda block: type(block).__name__,
-        shown=shown,
-        cells=lambda row: "".join(map(_cell, row)),
-        draw=lambda chart: charts.draw(chart, next(numbers)),
-    )
+    environment.filters.update(kind=lambda block: type(block).__name__, cells=lambda row: "".join(map(_cell, row)))
     folder = resources.files("kprof_pipeline.report") / "page"
     style, script = ((folder / name).read_text("utf-8") for name in ("report.css", "report.js"))
     # The page's policy lets this one script run and no other.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    template = environment.get_template("report.html.j2")
-    return printable(template.render(document=document, style=style, script=script, digest=digest, page_rows=PAGE_ROWS))
+    environment.globals.update(style=style, script=script, digest=digest, page_rows=_PAGE_ROWS)
+    return environment.get_template("report.html.j2")
+
+
+def render(document: Document) -> str:
+    numbers = itertools.count()
+    return printable(_template().render(document=document, draw=lambda chart: charts.draw(chart, next(numbers))))

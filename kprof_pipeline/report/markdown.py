@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kprof_pipeline.report.document import Block, Card, Command, Document, Facts, Line, Remarks, Table, shown
+from kprof_pipeline.report.document import Block, Card, Command, Document, Facts, Line, Remarks, Table
 from kprof_pipeline.report.text import clipped, printable
 
 MOST_BYTES = 60_000
@@ -36,7 +36,7 @@ class _Writer:
 
     def _blocks(self, blocks: list[Block]) -> Iterator[str]:
         cards = 0
-        for block in shown(blocks):
+        for block in blocks:
             match block:
                 case Table():
                     yield from self._table(block)

@@ -8,10 +8,10 @@ from pathlib import Path
 from kprof_pipeline.report import cells, csv, html, markdown, terminal
 from kprof_pipeline.report.document import Block, Card, Cell, Command, Document, Facts, Line, Part, Remarks, Table
 from kprof_pipeline.report.jobs import Job, Setting, read_jobs, settings_of
-from kprof_pipeline.report.parts import answer, environment, findings, payoff, ranking, results, roofline
+from kprof_pipeline.report.parts import answer, environment, findings, payoff, ranking, results
 from kprof_pipeline.report.subjects import Subjects, subjects_of
 from kprof_pipeline.report.text import counted
-from kprof_pipeline.report.view import brief_of, view_of
+from kprof_pipeline.report.view import brief_of, few, view_of, warnings_of
 from kprof_pipeline.schema.summary import Summary
 from kprof_pipeline.store.files import write_text
 
@@ -73,26 +73,34 @@ def _rankings(outcomes: list[_Outcome]) -> list[Block]:
     return [card(name) for name in dict.fromkeys(s.definition for each in outcomes for s in each.summary.ranking)]
 
 
-def _answers(outcomes: list[_Outcome]) -> list[Part]:
-    return [
+def _gates(outcomes: list[_Outcome]) -> list[Line]:
+    return [line for each in outcomes for line in each.labelled(environment.gates(each.summary))]
+
+
+def _side_by_side(outcomes: list[_Outcome], jobs: Part, command: str) -> tuple[Document, Document]:
+    """The page and the terminal's part of it, for jobs that differ in more than their shard."""
+    answers = [
         Part("End to end", [_stacked(outcomes, lambda each: payoff.row(each.summary.end_to_end))]),
         Part("What to use", [_stacked(outcomes, lambda each: answer.table(each.subjects))]),
     ]
-
-
-def _side_by_side(outcomes: list[_Outcome], jobs: Part, command: str) -> list[Part]:
-    facts = Facts(list(dict.fromkeys(fact for each in outcomes for fact in environment.facts(each.summary))))
-    return [
-        *_answers(outcomes),
+    faults = _remarks(outcomes, lambda each: findings.faults(each.summary.sanitizer))
+    failures = _remarks(outcomes, lambda each: results.failures(each.subjects))
+    warnings = _remarks(outcomes, lambda each: warnings_of(each.summary, each.subjects) + results.notes(each.subjects))
+    found = list(dict.fromkeys(fact for each in outcomes for fact in environment.facts(each.summary)))
+    facts = Facts([fact for name in dict(found) for fact in found if fact[0] == name])
+    parts = [
+        *answers,
         jobs,
         Part("Rankings", _rankings(outcomes)),
-        Part("Sanitizers", [Remarks(_remarks(outcomes, lambda each: findings.faults(each.summary.sanitizer)))]),
-        Part("Failures", [Remarks(_remarks(outcomes, lambda each: results.failures(each.subjects)))]),
+        Part("Sanitizers", [Remarks(faults)]),
+        Part("Failures", [Remarks(failures)]),
         Part("Skipped", [Remarks(_remarks(outcomes, lambda each: results.skips(each.subjects)))]),
-        Part("Warnings", [Remarks(_remarks(outcomes, lambda each: results.notes(each.subjects)))]),
+        Part("Warnings", [Remarks(warnings)]),
         Part("All results", [_stacked(outcomes, lambda each: results.table(each.subjects))]),
         Part("Environment", [facts, Line("To repeat this sweep:"), Command(command)]),
     ]
+    brief = [*answers, Part("", [Remarks(few(failures + faults))])]
+    return Document(_TITLE, "", _gates(outcomes), parts), Document("", "", [], brief)
 
 
 def _gaps(folder: Path, jobs: list[Job], outcomes: list[_Outcome]) -> list[Line]:
@@ -109,34 +117,34 @@ def _gaps(folder: Path, jobs: list[Job], outcomes: list[_Outcome]) -> list[Line]
     return lines
 
 
+def _joined(summary: Summary, jobs: Part, command: str) -> tuple[Document, Document]:
+    """The page and the terminal's part of it, for shards: those of a single run, and the jobs."""
+    # Links are relative to a job's folder, so only its own report has them.
+    whole = summary.model_copy(update={"command": command})
+    whole.profiles = [each.model_copy(update={"trace": None}) for each in whole.profiles]
+    whole.ncu = [each.model_copy(update={"report": None, "page": None}) for each in whole.ncu]
+    page = view_of(whole)
+    return Document(_TITLE, page.subtitle, page.notices, [*page.parts[:-1], jobs, page.parts[-1]]), brief_of(whole)
+
+
 def write_sweep_report(folder: Path) -> list[str]:
     """Write the sweep's reports from whatever its jobs hold, and show the answers in the terminal.
 
     Returns a sentence for each gate that trips, with shards judged as a whole.
     """
     jobs, command = read_jobs(folder), shlex.join(["kprof", "rerun", str(folder)])
-    settings = settings_of(jobs)
+    settings, keys = settings_of(jobs), _keys([job.swept for job in jobs])
     outcomes = [_Outcome(each, summary, subjects_of(summary)) for each in settings if (summary := each.summary())]
-    listing, gaps = Part("Jobs", [_jobs_table(jobs)]), _gaps(folder, jobs, outcomes)
-    gates = [line for each in outcomes for line in each.labelled(environment.gates(each.summary))]
+    listing = Part("Jobs", [_jobs_table(jobs)])
     if len(settings) == len(outcomes) == 1:
-        # The jobs' files are not where the joined records say, so each job's own report links to them.
-        whole = outcomes[0].summary.model_copy(update={"command": command})
-        whole.profiles = [each.model_copy(update={"trace": None}) for each in whole.profiles]
-        whole.ncu = [each.model_copy(update={"report": None, "page": None}) for each in whole.ncu]
-        page, brief = view_of(whole), brief_of(whole)
-        page = Document(_TITLE, page.subtitle, gaps + page.notices, [*page.parts[:-1], listing, page.parts[-1]])
+        page, brief = _joined(outcomes[0].summary, listing, command)
     else:
-        notices = _remarks(
-            outcomes, lambda o: environment.notices(o.summary) + roofline.flags(o.summary.roofline, o.subjects)
-        )
-        subtitle = f"{counted(len(jobs), 'job')} over {', '.join(_keys([job.swept for job in jobs])) or 'no key'}"
-        page = Document(_TITLE, subtitle, gaps + gates + notices, _side_by_side(outcomes, listing, command))
-        brief = Document("", "", [], _answers(outcomes))
-    keys = _keys([job.swept for job in jobs])
+        page, brief = _side_by_side(outcomes, listing, command)
+        page.subtitle = counted(len(jobs), "job") + f" over {', '.join(keys)}" * bool(keys)
+    page.notices[:0] = _gaps(folder, jobs, outcomes)
     rows = [(job.folder, [job.swept.get(key, "") for key in keys], job.summary) for job in jobs if job.summary]
     write_text(folder / "results.csv", csv.render_sweep(keys, rows))
     write_text(folder / "report.md", markdown.render(page))
     write_text(folder / "report.html", html.render(page))
     terminal.show(Document("", "", brief.notices, [listing, *brief.parts]), folder / "report.html")
-    return [line.text for line in gates]
+    return [line.text for line in _gates(outcomes)]

@@ -17,16 +17,16 @@ def figure(value: float | None, unit: str = "") -> str:
     if value is None:
         return ""
     rounded = float(f"{value:.3g}")
-    digits = max(0, 2 - math.floor(math.log10(rounded))) if rounded > 0 else 0
+    digits = max(0, 2 - math.floor(math.log10(abs(rounded)))) if rounded else 0
     return f"{rounded:,.{digits}f}{unit}"
 
 
 def duration(milliseconds: float | None) -> str:
     if milliseconds is None:
         return ""
-    if milliseconds < 0.9995:
+    if abs(milliseconds) < 0.9995:
         return figure(milliseconds * 1e3, " µs")
-    return figure(milliseconds, " ms") if milliseconds < 999.5 else figure(milliseconds / 1e3, " s")
+    return figure(milliseconds, " ms") if abs(milliseconds) < 999.5 else figure(milliseconds / 1e3, " s")
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,7 +10,7 @@ _BRIEF_LINES = 6
 _BRIEF_LENGTH = 400
 
 
-def _warnings(summary: Summary, subjects: Subjects) -> list[Line]:
+def warnings_of(summary: Summary, subjects: Subjects) -> list[Line]:
     return [*environment.notices(summary), *roofline.flags(summary.roofline, subjects)]
 
 
@@ -18,7 +18,7 @@ def view_of(summary: Summary) -> Document:
     """The whole report, for HTML and Markdown."""
     subjects = subjects_of(summary)
     # Warnings follow the answer, where there is one.
-    warnings = _warnings(summary, subjects)
+    warnings = warnings_of(summary, subjects)
     before, after = ([], warnings) if summary.results else (warnings, [])
     parts = [
         Part("End to end", payoff.blocks(summary.end_to_end)),
@@ -35,10 +35,14 @@ def view_of(summary: Summary) -> Document:
         Part("All results", [results.table(subjects)]),
         Part("Environment", environment.blocks(summary)),
     ]
-    return Document("Kernel report", environment.subtitle(summary), environment.gates(summary) + before, parts)
+    named = {*subjects, *(each.definition for each in (summary.coverage.operations if summary.coverage else []))}
+    needless = "Definition" if len(named) == 1 and summary.results else ""
+    return Document(
+        "Kernel report", environment.subtitle(summary), environment.gates(summary) + before, parts, needless
+    )
 
 
-def _few(lines: list[Line]) -> list[Line]:
+def few(lines: list[Line]) -> list[Line]:
     rest = [Line(f"and {len(lines) - _BRIEF_LINES:,} more in the report", "soft")] * (len(lines) > _BRIEF_LINES)
     return [Line(clipped(line.text, _BRIEF_LENGTH), line.tone) for line in lines[:_BRIEF_LINES]] + rest
 
@@ -68,8 +72,8 @@ def brief_of(summary: Summary) -> Document:
         results.skips(subjects),
     ]
     parts = [
-        Part("End to end", [*program, Remarks(_few(asides))]),
+        Part("End to end", [*program, Remarks(few(asides))]),
         *_brief_answers(subjects),
-        Part("", [Remarks([line for lines in remarks for line in _few(lines)])]),
+        Part("", [Remarks([line for lines in remarks for line in few(lines)])]),
     ]
-    return Document("", "", _warnings(summary, subjects), parts)
+    return Document("", "", warnings_of(summary, subjects), parts)

@@ -1,6 +1,8 @@
 """What the report claims, given results whose truth is known."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from report.made_up import check, measurements, model_summary, summary_of
 
 from kprof_pipeline.report import markdown, terminal
@@ -47,6 +49,23 @@ def test_a_kernel_that_is_wrong_or_unsafe_anywhere_wins_nowhere():
 def test_a_baseline_that_failed_is_not_kept():
     said = answer({"original": "TIMEOUT", "k": 1}, baseline="original")
     assert "k ranks first, but has no speed-up" in said and "Keep" not in said
+
+
+OUTCOMES = st.lists(st.sampled_from([0.1, 0.5, 1, 3, "SKIPPED", "TIMEOUT", "REFERENCE_ERROR"]), min_size=2, max_size=2)
+CALLS = st.sampled_from([None, 0, 1, 10**12])
+
+
+@settings(max_examples=60)
+@given(
+    solutions=st.fixed_dictionaries({"original": OUTCOMES, "kernel_a": OUTCOMES, "kernel_b": OUTCOMES}),
+    calls=st.fixed_dictionaries({1: CALLS, 8: CALLS}),
+    baseline=st.sampled_from([None, "original"]),
+    unsafe=st.sampled_from(["original", "kernel_a", "nobody"]),
+)
+def test_whatever_the_results_nothing_wrong_or_unsafe_is_advised(solutions, calls, baseline, unsafe):
+    said = answer(solutions, calls, [check(unsafe, "findings")], baseline)
+    for name in [unsafe, *(name for name, outcomes in solutions.items() if "TIMEOUT" in outcomes)]:
+        assert not any(claim in said for claim in (f"Use {name}", f"{name} is the", f"{name} wins", f"Keep {name}"))
 
 
 @pytest.mark.parametrize("kind", ["markdown", "terminal"])

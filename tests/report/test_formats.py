@@ -96,7 +96,8 @@ def test_the_terminal_shows_escapes_and_markup_as_text(capsys):
 
 
 @pytest.mark.parametrize(
-    ("ms", "shown"), [(0.002346, "2.35 µs"), (0.09996, "100 µs"), (0.9996, "1.00 ms"), (61_000, "61.0 s")]
+    ("ms", "shown"),
+    [(0.002346, "2.35 µs"), (0.09996, "100 µs"), (0.9996, "1.00 ms"), (61_000, "61.0 s"), (-2.5, "-2.50 ms")],
 )
 def test_durations_have_three_digits(ms, shown):
     assert duration(ms) == shown

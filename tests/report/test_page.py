@@ -68,7 +68,7 @@ def test_ten_thousand_results_sort_filter_and_fit_a_comment(show):
     assert times[:4] == ["50.0 µs", "25.0 µs", "200 µs", ""]
     for first in ("25.0 µs", "500 ms"):  # by value and not by text, with the failures last either way
         results.get_by_role("button", name="Time", exact=True).click()
-        assert results.locator("tbody td:nth-child(5)").first.inner_text() == first
+        assert results.locator("tbody td:nth-child(4)").first.inner_text() == first
     results.get_by_role("searchbox").fill("BETA rows=123")
     assert column(results, "Workload") == [f"rows={rows}" for rows in (*range(1239, 1229, -1), 123)]
     results.get_by_role("searchbox").fill("timeout")

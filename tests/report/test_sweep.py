@@ -27,7 +27,7 @@ def test_each_swept_value_has_its_own_answer_and_column(tmp_path, capsys):
     write_run(tmp_path / "1", measurements({"a": 0.2, "b": "TIMEOUT", "gpu": "SKIPPED"}, noise=0))
     tripped, rows, page = sweep(tmp_path, {"bench.cache": "cold"}, {"bench.cache": "=warm"})
     assert [(row["job"], row["bench.cache"]) for row in rows] == [("0", "cold")] * 6 + [("1", "'=warm")] * 6
-    assert "| cold | norm | b | 4.00x |" in page and "| \\=warm | norm | a | 5.00x |" in page
+    assert "| cold | norm | b | 112 µs | 4.00x |" in page and "| \\=warm | norm | a | 90.0 µs | 5.00x |" in page
     assert "bench.cache==warm: b: TIMEOUT" in page and page.count("gpu: SKIPPED") == 1
     assert "5.00x" in capsys.readouterr().out and "5.00x" in (tmp_path / "report.html").read_text() and not tripped
 

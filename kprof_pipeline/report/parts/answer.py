@@ -110,9 +110,19 @@ def exceptions(subject: Subject, winner: Standing | None) -> list[str]:
 
 def table(subjects: Subjects) -> Table:
     answers = Table(
-        ["Definition", "Use", "Speed-up", "95% interval", "Of the gain", "Of the limit", "Bound by", "Note"]
+        [
+            "Definition",
+            "Use",
+            "Mean time",
+            "Speed-up",
+            "95% interval",
+            "Of the gain",
+            "Of the limit",
+            "Bound by",
+            "Note",
+        ]
     )
-    answers.spare = ["Note", "Bound by", "Of the limit", "Of the gain"]
+    answers.spare = ["Mean time", "Note", "Bound by", "Of the limit", "Of the gain"]
     for subject in subjects.values():
         if subject.results:
             answer, point = answer_of(subject), subject.leading_point()
@@ -120,6 +130,7 @@ def table(subjects: Subjects) -> Table:
             answers.add(
                 subject.name,
                 Cell(answer.choice, tone=answer.tone),
+                cells.time(winner.mean_latency_ms if winner else None),
                 cells.number(winner.speedup if winner else None, "x"),
                 cells.interval(winner.speedup_ci if winner else None),
                 cells.share(subject.share_of_gain),

@@ -14,7 +14,7 @@ _MOST_SERIES = 7
 def _table(points: list[RooflinePoint], subjects: Subjects) -> Table:
     columns = ["Definition", "Solution", "Workload", "Time", "Least possible", "Of the limit", "Bound by", "Flag"]
     table = Table(columns, fold="By result")
-    for each in points:
+    for each in sorted(points, key=lambda point: not point.beats_limit):
         table.add(
             *(each.definition, each.solution, shape_of(subjects, each.definition, each.workload)),
             *(cells.time(each.latency_us / 1e3), cells.time(each.limit_us / 1e3), cells.share(each.share), each.bound),
@@ -60,7 +60,7 @@ def _charts(points: list[RooflinePoint], baseline: str) -> Charts:
     if series := _series(points, baseline, _on_the_roof):
         reach = [point.x for each in series for point in each.points]
         roof = [Point(x, min(x, 1)) for x in (min(*reach, 1) / 2, 1, max(*reach, 1) * 2)]
-        label = "FLOPs a byte, where 1 is the ridge between memory and arithmetic"
+        label = "arithmetic intensity, as a multiple of the ridge's"
         series.append(Series("the limit", roof, "limit"))
         charts.append(Chart("Share of the arithmetic peak", label, ("number", "share"), series, joined=False))
     if series := _series(points, baseline, _by_size):
@@ -73,10 +73,12 @@ def _charts(points: list[RooflinePoint], baseline: str) -> Charts:
 
 def blocks(record: RooflineRecord, subjects: Subjects) -> list[Block]:
     baseline = next((subject.baseline for subject in subjects.values()), "")
-    order = {name: place for place, name in enumerate(subjects)}
-    points = sorted(record.points, key=lambda point: (not point.beats_limit, order.get(point.definition, 0)))
+    # In the order of the rankings, so that the first solution has the same colour here as there.
+    standings = (standing for subject in subjects.values() for standing in subject.standings)
+    order = {(each.definition, each.solution): place for place, each in enumerate(standings)}
+    points = sorted(record.points, key=lambda point: order.get((point.definition, point.solution), 0))
     return [
-        _charts(record.points, baseline),
+        _charts(points, baseline),
         _table(points, subjects),
         Remarks([Line(note, "soft") for note in record.notes]),
     ]
