@@ -19,6 +19,9 @@ from pydantic import (
 from kprof_pipeline.schema.errors import suggest
 from kprof_pipeline.schema.names import AnyCase, Name, RelativePath, Text, Texts
 
+ORIGINAL = "original"
+"""What a traced program's own code for an operation is called, as a solution."""
+
 _PATH: TypeAdapter[str] = TypeAdapter(RelativePath)
 
 

@@ -1,0 +1,103 @@
+"""Putting the wrappers in place, and taking them away."""
+
+import importlib
+import inspect
+import itertools
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+from torch import nn
+from torch.compiler import is_dynamo_compiling
+
+from kprof_pipeline.capture.functions import BuiltinSite, ModelFunctionSite
+from kprof_pipeline.capture.modules import ModuleSite, kind_of
+from kprof_pipeline.capture.site import in_compiled_region, never_compiled
+from kprof_pipeline.capture.state import QUIET, note
+from kprof_pipeline.catalog import OPERATIONS
+
+# An operation's module is a leaf, or a few projections with an activation and a dropout.
+_MOST_SUBMODULES = 8
+
+_call_module = nn.Module._call_impl
+_functions: list[BuiltinSite | ModelFunctionSite] = [
+    BuiltinSite(vars(importlib.import_module(path.rpartition(".")[0])), path.rpartition(".")[2], read)
+    for operation in OPERATIONS.values()
+    for path, read in operation.builtins.items()
+]
+_kinds: dict[Hashable, ModuleSite] = {}
+_sites: dict[int, ModuleSite | None] = {}
+"""By the module's id, since a module need not be hashable."""
+_searched: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def _arity(function: Any) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+
+
+def _wrap_functions_of(forward: Any) -> None:
+    names = forward.__globals__
+    for name, operation in itertools.product(forward.__code__.co_names, OPERATIONS.values()):
+        value = names.get(name)
+        if operation.function and inspect.isfunction(value) and _arity(value) == operation.function_arity:
+            known = any(site.wrapper is value for site in _functions)
+            if not known and not (value.__module__ or "").startswith("torch."):
+                _functions.append(ModelFunctionSite(names, name, operation.function))
+                _functions[-1].install()
+
+
+def _site_of(module: nn.Module) -> ModuleSite | None:
+    forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
+    # PyTorch's own modules call its own functions.
+    if not inspect.isfunction(forward) or (forward.__module__ or "").startswith("torch."):
+        return None
+    if type(module) not in _searched:
+        _searched.add(type(module))
+        _wrap_functions_of(forward)
+    if "forward" in vars(module) or [*itertools.islice(module.modules(), _MOST_SUBMODULES, _MOST_SUBMODULES + 1)]:
+        return None
+    return _kinds.setdefault(kind_of(module), ModuleSite(type(module).__name__, _call_module))
+
+
+def _meet(module: nn.Module) -> ModuleSite | None:
+    site = None
+    try:
+        site = _site_of(module)
+    except Exception as error:  # noqa: BLE001 - the program's classes
+        note(f"{type(module).__name__} is left alone: {type(error).__name__}: {str(error)[:200]}")
+    _sites[id(module)] = site
+    weakref.finalize(module, _sites.pop, id(module), None).atexit = False
+    return site
+
+
+@never_compiled
+def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_dynamo_compiling():
+        site = _sites.get(id(module), False)
+        if site is False and threading.get_ident() not in QUIET and not in_compiled_region():
+            site = _meet(module)
+        if site and len(args) == 1 and not kwargs:
+            return site(module, args[0])
+    return _call_module(module, *args, **kwargs)
+
+
+def forget_calls() -> None:
+    """What has been checked is kept."""
+    for site in (*_functions, *_kinds.values()):
+        site.handlers.clear()
+
+
+def install() -> None:
+    if nn.Module._call_impl is _call_module:
+        nn.Module._call_impl = _call  # type: ignore[method-assign]
+    for site in _functions:
+        site.install()
+
+
+def remove() -> None:
+    if nn.Module._call_impl is _call:
+        nn.Module._call_impl = _call_module  # type: ignore[method-assign]
+    for site in _functions:
+        site.remove()

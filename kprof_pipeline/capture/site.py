@@ -1,0 +1,152 @@
+"""A place in a program where an operation may be called: what happens on each call there."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+
+from kprof_pipeline.capture.original import store_original
+from kprof_pipeline.capture.state import QUIET, STATE, Route, note, quietly
+from kprof_pipeline.catalog.operation import Match
+
+PLAIN = frozenset([Tensor, nn.Parameter])
+_SIMPLE = (type(None), bool, int, float, str)
+# A program whose shapes never repeat must not fill the memory.
+_MOST_SHAPES = 4096
+
+_frames: Any = torch._C._dynamo.eval_frame
+in_compiled_region: Callable[[], Any] = getattr(_frames, "get_eval_frame_callback", bool)
+_jit_tracing = torch._C._get_tracing_state
+autocasting = torch._C._is_any_autocast_enabled
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+Handler = tuple[Callable[[], object], Callable[..., Any]]
+"""What counts a call, and what runs it."""
+
+
+def never_compiled(function: Callable[..., Any]) -> Any:
+    """Keeps torch.compile from taking a wrapper for the program's code, which it would compile for every caller."""
+    actions = _frames._FrameAction
+    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+    return function
+
+
+def _is_real(value: Any) -> bool:
+    if type(value) in PLAIN:
+        return not (value.is_meta or value.is_nested) and value.layout is torch.strided and value.numel() > 0
+    return isinstance(value, _SIMPLE) or (isinstance(value, tuple | list) and all(type(n) is int for n in value))
+
+
+class Site:
+    """The first call of each shape is learned. The later ones cost a lookup and a count."""
+
+    def __init__(self, name: str, original: Callable[..., Any]) -> None:
+        self.name, self.original = name, original
+        self.handlers: dict[Hashable, Handler] = {}
+        self._untouched: Handler = (bool, original)
+
+    @never_compiled
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or in_compiled_region() or _jit_tracing() or (QUIET and self._is_ours()):
+            return self.original(*args, **kwargs)
+        try:
+            handler = self.handlers.get(self.key(args, kwargs))
+        except (TypeError, RuntimeError):
+            handler = None
+        count, run = handler or self._meet(args, kwargs)
+        count()
+        return run(*args, **kwargs)
+
+    def key(self, args: Arguments, kwargs: Keywords) -> Hashable:
+        values = (*args, *kwargs.values(), *kwargs) if kwargs else args
+        return autocasting(), *[(each.shape, each.dtype) if type(each) in PLAIN else each for each in values]
+
+    def values(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
+        return [*args, *kwargs.values()]
+
+    def recognise(self, args: Arguments, kwargs: Keywords) -> tuple[Match, Sequence[Any]] | None:
+        """What this call has been checked to be, with the definition's inputs."""
+        raise NotImplementedError
+
+    def foreign(self) -> Handler:
+        """For a call with a tensor subclass, a proxy or the like."""
+        return self._untouched
+
+    def may_route(self, args: Arguments) -> bool:
+        return True
+
+    def _is_ours(self) -> bool:
+        return threading.get_ident() in QUIET
+
+    def _meet(self, args: Arguments, kwargs: Keywords) -> Handler:
+        values = self.values(args, kwargs)
+        if not all(map(_is_real, values)):
+            return self.foreign()
+        on_gpu = any(type(value) in PLAIN and value.is_cuda for value in values)
+        # A check would wait for the GPU, which a graph's capture does not allow.
+        if in_transform() or (on_gpu and torch.cuda.is_current_stream_capturing()):
+            return self._untouched
+        key = self.key(tuple(map(_hashable, args)), {name: _hashable(value) for name, value in kwargs.items()})
+        if handler := self.handlers.get(key):
+            return handler
+        if len(self.handlers) >= _MOST_SHAPES:
+            self.handlers.clear()
+        start = perf_counter_ns()
+        try:
+            with quietly(), torch.no_grad():
+                count, run = self._learn(args, kwargs, on_gpu)
+        except Exception as error:  # noqa: BLE001 - it runs the program's code, and must not raise into it
+            note(f"some calls of {self.name} are left alone: {type(error).__name__}: {str(error)[:200]}")
+            count, run = self._untouched
+        STATE.learning_ns += perf_counter_ns() - start
+        if count:
+            self.handlers[key] = count, run
+        return bool, run
+
+    def _learn(
+        self, args: Arguments, kwargs: Keywords, on_gpu: bool
+    ) -> tuple[Callable[[], object] | None, Callable[..., Any]]:
+        """Records this call. Gives no counter if the next must be recorded in full too."""
+        runtime, router = STATE.runtime, STATE.router
+        if not (runtime or router) or not (recognised := self.recognise(args, kwargs)):
+            return self._untouched
+        match, inputs = recognised
+        run = self._routed(match, None if autocasting() else router.route(match, inputs)) if router else self.original
+        if STATE.stopwatch:
+            run = STATE.stopwatch.timed(match.definition.name, run, on_gpu=on_gpu)
+        if not runtime:
+            return bool, run
+        tally = runtime.record(match.definition, inputs)
+        store_original(runtime, match, inputs)
+        return tally and tally.count, run
+
+    def _routed(self, match: Match, route: Route | None) -> Callable[..., Any]:
+        assert STATE.router
+        name, original, count_original = match.definition.name, self.original, STATE.router.count_original
+        inputs, result, may_route = match.inputs, match.result, self.may_route
+
+        def routed(*args: Any, **kwargs: Any) -> Any:
+            if route and may_route(args) and (output := route(inputs(*args, **kwargs))) is not None:
+                return result(output, args)
+            count_original(name)
+            return original(*args, **kwargs)
+
+        return routed
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def in_transform() -> bool:
+    """Whether something looks at each operator, such as vmap, forward differentiation or a FLOP counter."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
