@@ -1,7 +1,7 @@
 backend: auto
 cache: warm
 threads: null
-baseline: reference
+baseline: auto
 timeout: 60.0
 build_timeout: 900.0
 budget: 3.0

@@ -42,6 +42,14 @@ def kind_of(module: nn.Module) -> Hashable:
     return type(module), *fields, *tensors, *[(name, kind_of(child)) for name, child in module.named_children()]
 
 
+def has_hooks(module: nn.Module) -> bool:
+    """Whether a kernel in the module's place would pass over a hook."""
+    for each in (module, *module._modules.values()):
+        if each is not None and (each._forward_hooks or each._forward_pre_hooks or each._backward_hooks):
+            return True
+    return bool(hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
+
+
 class ModuleSite(Site):
     """The calls of all the modules of one kind. Their arguments are the module and one tensor."""
 
@@ -61,11 +69,7 @@ class ModuleSite(Site):
         module, x = args
         if torch.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in module.parameters())):
             return False
-        # A hook would be passed over.
-        for each in (module, *module._modules.values()):
-            if each is not None and (each._forward_hooks or each._forward_pre_hooks):
-                return False
-        return not (hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
+        return not has_hooks(module)
 
     def recognise(self, args: Arguments, kwargs: Keywords) -> tuple[Match, Sequence[Any]] | None:
         module, x = args

@@ -12,7 +12,7 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 
 from kprof_pipeline.capture.functions import BuiltinSite, ModelFunctionSite
-from kprof_pipeline.capture.modules import ModuleSite, kind_of
+from kprof_pipeline.capture.modules import ModuleSite, has_hooks, kind_of
 from kprof_pipeline.capture.site import in_compiled_region, never_compiled
 from kprof_pipeline.capture.state import QUIET, note
 from kprof_pipeline.catalog import OPERATIONS
@@ -27,7 +27,7 @@ _functions: list[BuiltinSite | ModelFunctionSite] = [
     for path, read in operation.builtins.items()
 ]
 _kinds: dict[Hashable, ModuleSite] = {}
-_sites: dict[int, ModuleSite | None] = {}
+_sites: dict[int, ModuleSite | ModelFunctionSite | None] = {}
 """By the module's id, since a module need not be hashable."""
 _searched: weakref.WeakSet[type] = weakref.WeakSet()
 
@@ -48,7 +48,19 @@ def _wrap_functions_of(forward: Any) -> None:
                 _functions[-1].install()
 
 
-def _site_of(module: nn.Module) -> ModuleSite | None:
+def _as_function(module: nn.Module) -> ModelFunctionSite | None:
+    """A module without state may be a function in another dress, as transformers' rotary embedding is."""
+    if module._parameters or module._buffers or module._modules:
+        return None
+    for operation in OPERATIONS.values():
+        if operation.function and _arity(module.forward) == operation.function_arity:
+            name = getattr(module, "kernel_layer_name", type(module).__name__)
+            _functions.append(site := ModelFunctionSite({name: module.forward}, name, operation.function))
+            return site
+    return None
+
+
+def _site_of(module: nn.Module) -> ModuleSite | ModelFunctionSite | None:
     forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
     # PyTorch's own modules call its own functions.
     if not inspect.isfunction(forward) or (forward.__module__ or "").startswith("torch."):
@@ -58,10 +70,10 @@ def _site_of(module: nn.Module) -> ModuleSite | None:
         _wrap_functions_of(forward)
     if "forward" in vars(module) or [*itertools.islice(module.modules(), _MOST_SUBMODULES, _MOST_SUBMODULES + 1)]:
         return None
-    return _kinds.setdefault(kind_of(module), ModuleSite(type(module).__name__, _call_module))
+    return _as_function(module) or _kinds.setdefault(kind_of(module), ModuleSite(type(module).__name__, _call_module))
 
 
-def _meet(module: nn.Module) -> ModuleSite | None:
+def _meet(module: nn.Module) -> ModuleSite | ModelFunctionSite | None:
     site = None
     try:
         site = _site_of(module)
@@ -78,8 +90,11 @@ def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         site = _sites.get(id(module), False)
         if site is False and threading.get_ident() not in QUIET and not in_compiled_region():
             site = _meet(module)
-        if site and len(args) == 1 and not kwargs:
-            return site(module, args[0])
+        if type(site) is ModuleSite:
+            if len(args) == 1 and not kwargs:
+                return site(module, args[0])
+        elif site and not has_hooks(module):
+            return site(*args, **kwargs)
     return _call_module(module, *args, **kwargs)
 
 

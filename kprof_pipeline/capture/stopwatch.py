@@ -56,10 +56,12 @@ class Stopwatch:
         self._times_ns[definition] += elapsed
         self._times_ns[outer] -= elapsed
 
-    def take(self) -> dict[str, int]:
-        """The nanoseconds for each definition since the last time."""
+    def read(self) -> dict[str, int]:
+        """The nanoseconds for each definition."""
         while self._events:
             self._read_event()
-        found = {name: time for name, time in self._times_ns.items() if name is not None}
+        return {name: time for name, time in self._times_ns.items() if name is not None}
+
+    def reset(self) -> None:
         self._times_ns.clear()
-        return found
+        self._events.clear()

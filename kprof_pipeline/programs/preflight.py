@@ -1,9 +1,24 @@
 """What can be checked about a program without running it."""
 
+import importlib.util
 from pathlib import Path
 
+from kprof_pipeline.programs.prompts import read_prompts
 from kprof_pipeline.schema.errors import InputError
-from kprof_pipeline.schema.trace_config import OpTrace, ScriptTrace, TraceSource
+from kprof_pipeline.schema.trace_config import ModelTrace, OpTrace, ScriptTrace, TraceSource
+
+
+def _check_model(trace: ModelTrace) -> None:
+    if not importlib.util.find_spec("transformers"):
+        raise InputError(
+            "trace=model needs transformers. Run `make run EXPERIMENT=model` in a checkout, or `pip install transformers`."
+        )
+    folder = Path(trace.model)
+    if folder.is_absolute() and not (folder / "config.json").is_file():
+        state = "has no config.json" if folder.exists() else "does not exist"
+        raise InputError(f"trace.model: {folder} {state}. Give a model's folder, or its name on the hub.")
+    if not all(prompt.strip() for prompt in read_prompts(trace)):
+        raise InputError("trace.prompts: a prompt is empty. Give each some text.")
 
 
 def check_program(trace: TraceSource) -> None:
@@ -14,3 +29,7 @@ def check_program(trace: TraceSource) -> None:
         if not Path(path).is_file():
             state = "is not a file" if Path(path).exists() else "does not exist"
             raise InputError(f"trace.{key}: {path} {state}. Check the path.")
+    if isinstance(trace, ScriptTrace) and not Path(trace.cwd or ".").is_dir():
+        raise InputError(f"trace.cwd: {trace.cwd} is not a folder. Check the path.")
+    if isinstance(trace, ModelTrace):
+        _check_model(trace)

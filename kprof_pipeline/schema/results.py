@@ -125,6 +125,11 @@ class ProfileRecord(BaseModel):
     ncu: list[NcuResult] = []
     sanitizer: list[SanitizerResult] = []
 
+    @property
+    def unsafe(self) -> set[tuple[str, str]]:
+        """The definition and solution of each sanitizer finding."""
+        return {(check.definition, check.solution) for check in self.sanitizer if check.status == "findings"}
+
 
 class StageState(BaseModel):
     state: Literal["pending", "running", "done", "failed", "interrupted", "left out"]

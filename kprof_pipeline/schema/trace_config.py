@@ -13,6 +13,8 @@ FloatType = Literal["bfloat16", "float16", "float32"]
 class _Source(Section):
     file_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that name input files."""
+    has_original: ClassVar[bool] = False
+    """Whether it is a user's program, whose own code is the baseline."""
 
     @property
     def files(self) -> dict[str, str]:
@@ -62,6 +64,7 @@ class ModelTrace(_Program):
     """A Hugging Face model."""
 
     file_keys = ("prompts_file",)
+    has_original = True
 
     source: Literal["model"] = "model"
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -87,6 +90,7 @@ class ScriptTrace(_Program):
     """Any PyTorch program."""
 
     file_keys = ("script",)
+    has_original = True
 
     source: Literal["script"] = "script"
     script: Text | None = None
@@ -113,4 +117,4 @@ class EndToEndConfig(Section):
     rounds: Annotated[PositiveInt, Field(ge=2, le=1000)] = 10
     """Pairs of runs, one with the kernels and one without."""
     logits_tolerance: Share = 0.05
-    """The most by which a token's logits may differ, as a share of their spread."""
+    """The most that any token's logits may be off: the root mean square of the difference, over their deviation."""

@@ -13,7 +13,7 @@ from kprof_pipeline.kernels.sources import gather_sources
 from kprof_pipeline.schema import Definition
 from kprof_pipeline.schema.config import Candidate, Config
 from kprof_pipeline.schema.errors import InputError, suggest
-from kprof_pipeline.schema.solution import Entrant
+from kprof_pipeline.schema.solution import ORIGINAL, Entrant
 from kprof_pipeline.store.run import CandidateSources
 from kprof_pipeline.store.trace_set import TraceSet
 
@@ -63,9 +63,11 @@ def line_up(
                 f'candidates: the name "{REFERENCE}" is taken. Use {{path: {candidate.path}, name: NAME}}.'
             )
         entrants += entrants_of(candidate, files, definitions)
-    for definition in definitions if config.dataset_solutions else ():
-        for own in found.solutions.get(definition.name, []):
-            label = f"{REFERENCE}__{definition.name}" if own.name == REFERENCE else own.name
+    for own in (own for definition in definitions for own in found.solutions.get(definition.name, [])):
+        if config.trace.has_original and own.name == f"{ORIGINAL}__{own.definition}":
+            entrants.append(Entrant(label=ORIGINAL, solution=own))
+        elif config.dataset_solutions:
+            label = f"{REFERENCE}__{own.definition}" if own.name == REFERENCE else own.name
             entrants.append(Entrant(label=label, solution=own))
     for (definition_name, label), count in Counter((e.solution.definition, e.label) for e in entrants).items():
         if count > 1:
@@ -80,7 +82,7 @@ def line_up(
 def check_names(config: Config, entrants: Sequence[Entrant]) -> None:
     labels = list(dict.fromkeys(entrant.label for entrant in entrants))
     select("solutions", config.solutions, labels)
-    if (baseline := config.bench.baseline) not in (REFERENCE, *labels):
+    if (baseline := config.bench.baseline) not in (REFERENCE, *labels, *[ORIGINAL] * config.trace.has_original):
         raise InputError(f'bench.baseline: "{baseline}" is not a solution. {suggest(baseline, [REFERENCE, *labels])}')
     if not labels:
         raise InputError(

@@ -1,7 +1,128 @@
-"""A step of the profile stage: what the winning kernels buy the traced program."""
+"""A step of the profile stage: what the winning kernels buy the traced program, predicted and then measured."""
 
+import statistics as plain
+from collections import Counter
+from collections.abc import Sequence
+
+from kprof_pipeline.analysis import payoff, statistics
+from kprof_pipeline.analysis.winners import Winner, winners
+from kprof_pipeline.programs.launch import Outcome, launch
+from kprof_pipeline.programs.orders import Orders, Report
+from kprof_pipeline.programs.preflight import check_program
+from kprof_pipeline.schema.errors import InputError, StageError
+from kprof_pipeline.schema.payoff import EndToEnd, LogitsCheck
+from kprof_pipeline.schema.solution import ORIGINAL
+from kprof_pipeline.schema.trace_config import ModelTrace, ScriptTrace
 from kprof_pipeline.stages.context import Context
+from kprof_pipeline.store.run import RunDirectory
+from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
+
+
+def _calls(found: TraceSet) -> payoff.Calls:
+    return {(name, t.workload.uuid): t.calls or 0 for name, traces in found.workloads.items() for t in traces}
+
+
+def _run_script(orders: Orders, threads: int | None) -> Outcome:
+    """The first run warms the caches, and shows where calls and time go. The rounds come after it."""
+    first = launch(orders.model_copy(update={"task": "kernels"}), threads)
+    rounds = Report(is_main=False, timed="the script, from its import of PyTorch to its end")
+    for number in range(orders.rounds):
+        for task, times in [("original", rounds.original_ns), ("kernels", rounds.kernels_ns)][:: -1 if number % 2 else 1]:
+            times.append(launch(orders.model_copy(update={"task": task, "by_operation": False}), threads).main.program_ns)
+    return Outcome([*first.reports, rounds], first.output, first.wall_ns)
+
+
+def _measure(context: Context, trace: ModelTrace | ScriptTrace) -> Outcome:
+    config = context.plan.config
+    check_program(trace)
+    orders = Orders(
+        task="compare",
+        trace=trace,
+        run=str(context.run.root.absolute()),
+        device=context.plan.machine.device,
+        seed=config.seed,
+        rounds=config.end_to_end.rounds,
+    )
+    context.progress.say(f"profile: running the {trace.source} with and without the winners, {orders.rounds} times each")
+    with context.device():
+        if isinstance(trace, ScriptTrace):
+            return _run_script(orders, config.bench.threads)
+        return launch(orders, context.run.bench_record.read().config.threads)
+
+
+def _measured(context: Context, outcome: Outcome, chosen: Sequence[Winner]) -> EndToEnd:
+    config, rounds = context.plan.config, next(report for report in outcome.reports if report.timed)
+    found = statistics.speedup(
+        [[time] for time in rounds.kernels_ns], [[time] for time in rounds.original_ns], config.bench.margin
+    )
+    calls = Counter[tuple[str, str]]()
+    for each in (each for report in outcome.reports for each in report.routed):
+        calls[each.definition, each.workload] += each.calls
+    result = EndToEnd(
+        measured_speedup=found.value,
+        measured_speedup_ci=found.interval,
+        verdict=found.verdict,
+        timed=rounds.timed,
+        original_ms=plain.median(rounds.original_ns) / 1e6,
+        with_kernels_ms=plain.median(rounds.kernels_ns) / 1e6,
+        contributions=payoff.contributions(chosen, calls),
+        notes=outcome.notes,
+    )
+    if not calls:
+        result.notes.append("no call went to a kernel: calls that need gradients or are not contiguous never do")
+    if sum(bool(report.routed) for report in outcome.reports) > 1:
+        result.notes.append("the prediction adds up the savings of several processes, as if they ran one after another")
+    if (error := rounds.logits_error) is not None:
+        tolerance = config.end_to_end.logits_tolerance
+        result.logits = LogitsCheck(tokens=rounds.logits_tokens, error=error, tolerance=tolerance, agree=error <= tolerance)
+    return result
+
+
+def _add_opportunities(result: EndToEnd, run: RunDirectory, chosen: Sequence[Winner], shares: dict[str, float]) -> None:
+    used = {(winner.definition, winner.workload): winner.solution for winner in chosen}
+    points = [p for p in run.roofline.read().points if p.solution == used.get((p.definition, p.workload), ORIGINAL)]
+    result.opportunities = payoff.opportunities(shares, points, _calls(load_trace_set(run.dataset)))
+
+
+def _from_the_trace(run: RunDirectory, chosen: Sequence[Winner], reason: str) -> EndToEnd:
+    """Without another run of the program, the traced run's time and calls give the prediction."""
+    coverage, parts = run.coverage.read(), payoff.contributions(chosen, _calls(load_trace_set(run.traced)))
+    result = EndToEnd(reason=reason, timed="the traced run", original_ms=coverage.program_ms, contributions=parts)
+    left_ms = {each.definition: each.time_ms for each in coverage.operations}
+    for part in parts:
+        left_ms[part.definition] = max(left_ms.get(part.definition, 0) - part.saved_ms, 0)
+    total_ms = coverage.program_ms * (1 - coverage.share) + sum(left_ms.values())
+    _add_opportunities(result, run, chosen, {name: time / total_ms for name, time in left_ms.items() if total_ms})
+    return result
+
+
+def _end_to_end(context: Context, trace: ModelTrace | ScriptTrace) -> EndToEnd:
+    run, config = context.run, context.plan.config
+    bench = run.bench_record.read()
+    chosen = winners(run.measurements.lines(), run.profile_record.read().unsafe, bench.config.baseline, bench.config.margin)
+    reasons = {
+        "end_to_end.enabled is false": not config.end_to_end.enabled,
+        "no kernel was faster than the program's own code": not chosen,
+        "a shard has only some of the winners": config.shard.count > 1,
+        "the kernels were measured on other hardware": bench.machine.hardware != context.plan.machine.hardware,
+    }
+    if reason := next((reason for reason, holds in reasons.items() if holds), None):
+        return _from_the_trace(run, chosen, reason)
+    try:
+        outcome = _measure(context, trace)
+    except (StageError, InputError) as error:
+        context.progress.warn(f"there is no end-to-end figure: {error}")
+        return _from_the_trace(run, chosen, str(error))
+    result, total_ns = _measured(context, outcome, chosen), outcome.busy_ns
+    _add_opportunities(result, run, chosen, {name: time / total_ns for name, time in outcome.operations_ns.items()})
+    return result
 
 
 def run(context: Context) -> None:
-    """Not built yet: it records nothing."""
+    trace = context.plan.config.trace
+    if isinstance(trace, ModelTrace | ScriptTrace):
+        result = _end_to_end(context, trace)
+        result.predicted_speedup = payoff.predicted_speedup(result.original_ms or 0, result.contributions)
+        if result.predicted_speedup is None:
+            result.notes.append("there is no prediction: the measured savings are more than the program's whole time")
+        context.run.end_to_end.write(result)

@@ -8,6 +8,8 @@ from pathlib import Path
 from kprof_pipeline.analysis.selection import select
 from kprof_pipeline.catalog import rmsnorm
 from kprof_pipeline.evaluate.client import settle
+from kprof_pipeline.evaluate.messages import REFERENCE
+from kprof_pipeline.schema.solution import ORIGINAL
 from kprof_pipeline.programs.preflight import check_program
 from kprof_pipeline.schema.config import Candidate, Config, Stage
 from kprof_pipeline.schema.definition import DType
@@ -66,6 +68,13 @@ def _with_absolute_paths(config: Config, base: Path) -> Config:
     profile = with_tool_paths(config.profile, lambda path: absolute(path, base))
     trace = _anchored_trace(config.trace, base)
     return config.model_copy(update={**paths, "candidates": candidates, "trace": trace, "profile": profile})
+
+
+def _with_baseline(config: Config) -> Config:
+    if config.bench.baseline != "auto":
+        return config
+    baseline = ORIGINAL if config.trace.has_original else REFERENCE
+    return config.model_copy(update={"bench": config.bench.model_copy(update={"baseline": baseline})})
 
 
 def selected(found: TraceSet, config: Config) -> TraceSet:
@@ -137,6 +146,7 @@ def make_plan(
     asked = _with_absolute_paths(config, base)
     reused = reused_stages(asked, original)
     config, warnings = with_their_settings(asked, reused, typed)
+    config = _with_baseline(config)
     machine = find_machine(config.device) if here else unknown_machine(config.device)
     plan = Plan(config, machine, original, reused, warnings=warnings)
     if plan.runs(Stage.TRACE):

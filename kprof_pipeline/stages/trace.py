@@ -3,7 +3,12 @@
 from kprof_pipeline.schema.errors import StageError, tail
 from kprof_pipeline.schema.results import TraceRecord
 from kprof_pipeline.stages.context import Context
-from kprof_pipeline.store.trace_set import TraceSet
+from kprof_pipeline.programs.launch import launch
+from kprof_pipeline.programs.orders import Orders
+from kprof_pipeline.schema.payoff import Coverage, OperationTime
+from kprof_pipeline.schema.trace_config import ModelTrace, ScriptTrace
+from kprof_pipeline.store.files import write_text
+from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.store.writer import TraceSetWriter
 from kprof_pipeline.system.processes import describe_exit, run_child
 
@@ -36,13 +41,45 @@ def _run_program(context: Context) -> None:
         raise StageError(f"the {config.trace.source} {describe_exit(done.returncode)}:\n{tail(done.stderr, 2000)}")
 
 
+def _watch_program(context: Context, trace: ModelTrace | ScriptTrace) -> None:
+    plan, run = context.plan, context.run
+    orders = Orders(task="trace", trace=trace, run=str(run.root.absolute()), device=plan.machine.device, seed=plan.config.seed)
+    # A script chooses its own threads, unless the config does.
+    threads = plan.config.bench.threads or (plan.machine.cores if isinstance(trace, ModelTrace) else None)
+    TraceSetWriter(run.traced)
+    with context.device():
+        outcome = launch(orders, threads)
+    write_text(run.traced / "program.log", outcome.output)
+    for note in outcome.notes:
+        context.progress.warn(note)
+    traced = load_trace_set(run.traced)
+    calls = {name: sum(each.calls or 0 for each in traces) for name, traces in traced.workloads.items()}
+    if not calls:
+        raise StageError(
+            f"the {trace.source} called no operation that is recognised. Code under torch.compile or TorchScript is not "
+            f"seen, so run it uncompiled. What it printed is in {run.traced / 'program.log'}."
+        )
+    total_ns = outcome.busy_ns
+    operations = [
+        OperationTime(definition=name, calls=calls.get(name, 0), time_ms=time / 1e6, share=time / total_ns)
+        for name, time in outcome.operations_ns.items()
+    ]
+    share = sum(each.share for each in operations)
+    run.coverage.write(Coverage(program_ms=total_ns / 1e6, share=share, operations=operations, notes=outcome.notes))
+    context.progress.say(f"trace: {sum(calls.values()):,} calls of {len(calls)} definitions, {share:.0%} of its time")
+
+
 def run(context: Context) -> None:
     source = context.plan.source
     if source:
         context.progress.say(f"trace: reading {source.root}")
         _copy_set(context, source)
     else:
-        context.progress.say(f"trace: running the {context.plan.config.trace.source}")
-        _run_program(context)
+        trace = context.plan.config.trace
+        context.progress.say(f"trace: running the {trace.source}")
+        if isinstance(trace, ModelTrace | ScriptTrace):
+            _watch_program(context, trace)
+        else:
+            _run_program(context)
     record = TraceRecord(source=context.plan.config.trace.source, problems=source.problems if source else [])
     context.run.trace_record.write(record)

@@ -38,7 +38,7 @@ def supervise(
     command: Sequence[str], has_time: Callable[[], bool], environment: Mapping[str, str], folder: Path | None = None
 ) -> Ended:
     """Run the command in `folder`, with `environment` added to ours, until it ends or `has_time` says no."""
-    with tempfile.TemporaryFile(dir=folder) as output:
+    with tempfile.TemporaryFile() as output:
         keeper = subprocess.Popen(
             python_command("kprof_pipeline.system.keeper"),
             stdin=subprocess.PIPE,
