@@ -21,7 +21,7 @@ from kprof_pipeline.schema.solution import Entrant
 from kprof_pipeline.schema.trace import Environment, Evaluation, Performance, Status
 from kprof_pipeline.stages.context import Context
 from kprof_pipeline.stages.lineup import is_selected, line_up
-from kprof_pipeline.stages.plan import selected
+from kprof_pipeline.stages.plan import check_lineup, selected
 from kprof_pipeline.store.files import check_room
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.store.writer import TraceSetWriter
@@ -145,6 +145,7 @@ def _enlist(context: Context, judge: Judge, dataset: TraceSet) -> None:
         return reply.constants
 
     offered = replace(dataset, solutions=load_trace_set(run.traced).solutions)
+    check_lineup(context.plan, offered)  # what a program calls is known only now
     entrants = [
         entrant
         for entrant in line_up(config, offered, context.plan.candidates, identify)
