@@ -114,6 +114,19 @@ class ModelFunctionSite(_FunctionSite):
         self.wrapper = functools.update_wrapper(wrapper, original, updated=())
         self.wrapper.__prepare_scriptable__ = lambda: original
 
+    def own_code(self) -> Callable[..., Any]:
+        """It may hand its arguments on to another function like it, which must not count again."""
+        original = self.original
+
+        def alone(*args: Any, **kwargs: Any) -> Any:
+            QUIET[thread := threading.get_ident()] = 0
+            try:
+                return original(*args, **kwargs)
+            finally:
+                del QUIET[thread]
+
+        return alone
+
     def recognise(self, args: Arguments, kwargs: Keywords) -> tuple[Match, Sequence[Any]] | None:
         tensors = [value for value in args if isinstance(value, Tensor)]
         if len(tensors) < 2 or len(tensors) + sum(isinstance(value, Tensor) for value in kwargs.values()) < 4:

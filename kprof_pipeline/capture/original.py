@@ -69,6 +69,11 @@ class _Scribe(TorchFunctionMode):
             raise UnwritableError(f"it calls {getattr(func, '__name__', 'a function')}, which PyTorch does not name")
         texts = [self._text(each, used) for each in args]
         texts += [f"{key}={self._text(each, used)}" for key, each in kwargs.items()]
+        if name in ("torch.Tensor.view", "torch.Tensor.reshape") and len(args) > 1:
+            # The first size is the number of rows, which varies.
+            sizes = args[1] if isinstance(args[1], tuple | list) else args[1:]
+            if sizes and all(type(size) is int and size >= 0 for size in sizes):
+                texts[1:] = map(str, [-1, *sizes[1:]])
         if not name.startswith("torch.Tensor."):
             return f"{name}({', '.join(texts)})"
         method = name.removeprefix("torch.Tensor.")

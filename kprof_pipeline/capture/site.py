@@ -77,6 +77,10 @@ class Site:
         """For a call with a tensor subclass, a proxy or the like."""
         return self._untouched
 
+    def own_code(self) -> Callable[..., Any]:
+        """What runs a recognised call that no kernel takes."""
+        return self.original
+
     def may_route(self, args: Arguments) -> bool:
         return True
 
@@ -116,7 +120,7 @@ class Site:
         if not (runtime or router) or not (recognised := self.recognise(args, kwargs)):
             return self._untouched
         match, inputs = recognised
-        run = self._routed(match, None if autocasting() else router.route(match, inputs)) if router else self.original
+        run = self._routed(match, None if autocasting() else router.route(match, inputs)) if router else self.own_code()
         if STATE.stopwatch:
             run = STATE.stopwatch.timed(match.definition.name, run, on_gpu=on_gpu)
         if not runtime:
@@ -127,7 +131,7 @@ class Site:
 
     def _routed(self, match: Match, route: Route | None) -> Callable[..., Any]:
         assert STATE.router
-        name, original, count_original = match.definition.name, self.original, STATE.router.count_original
+        name, original, count_original = match.definition.name, self.own_code(), STATE.router.count_original
         inputs, result, may_route = match.inputs, match.result, self.may_route
 
         def routed(*args: Any, **kwargs: Any) -> Any:

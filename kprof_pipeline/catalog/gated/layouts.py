@@ -32,6 +32,8 @@ class Layout:
     """The child that takes the product."""
     features: int
     rank: int
+    in_place: bool
+    """Whether the module overwrites what its projections give."""
 
     def inputs(self, module: Any, x: Tensor) -> Sequence[Tensor]:
         parts = [module._modules[name](x) for name in self.sources] or [x]
@@ -46,6 +48,8 @@ class Layout:
         return module._modules[self.sink](product) if self.sink else product
 
     def original(self, gate: Tensor, up: Tensor) -> Any:
+        if self.in_place:
+            gate, up = gate.clone(), up.clone()
         values = [up, gate] if self.swapped else [gate, up]
         values = values if len(self.sources) == 2 else [torch.cat(values, dim=-1)]
         if not self.sink:
@@ -77,8 +81,11 @@ def layouts(module: nn.Module, x: Tensor) -> Iterator[Layout]:
             choices.append((width, sources, sink))
     if not shapes and features % 2 == 0 and _halves(template, x):
         choices.append((features // 2, (), None))
-    for (width, sources, last), swapped in itertools.product(choices, (False, True)):
-        yield Layout(template, width, sources, swapped, last, features, x.dim())
+    inner = [child for name, child in template.named_children() if name not in shapes]
+    for in_place, swapped, (width, sources, last) in itertools.product((False, True), (False, True), choices):
+        # A child that does the gating is recognised when it is called.
+        if len(sources) != 1 or not any(_halves(child, x.new_ones(1, 2 * width)) for child in inner):
+            yield Layout(template, width, sources, swapped, last, features, x.dim(), in_place)
 
 
 def _halves(template: nn.Module, x: Tensor) -> bool:
