@@ -47,7 +47,9 @@ class _FunctionSite(Site):
                 self._checked[key] = self._holds(match, inputs, args, kwargs)
             if self._checked[key]:
                 return match, inputs
-            note(f"{self.name} takes what {match.definition.op_type} takes but computes something else: it is left alone")
+            note(
+                f"{self.name} takes what {match.definition.op_type} takes but computes something else: it is left alone"
+            )
         return None
 
 
@@ -90,7 +92,9 @@ class BuiltinSite(_FunctionSite):
             # The work is done in the result's dtype.
             dtype = self.original(*args, **kwargs).dtype
             args, values = (
-                tuple(each.to(dtype) if isinstance(each, Tensor) and each.is_floating_point() else each for each in part)
+                tuple(
+                    each.to(dtype) if isinstance(each, Tensor) and each.is_floating_point() else each for each in part
+                )
                 for part in (args, kwargs.values())
             )
             kwargs = dict(zip(kwargs, values, strict=True))

@@ -82,7 +82,7 @@ class ModuleSite(Site):
             with keeping_random_state(x.device):
                 self._matches[key] = self._find(twin, x)
         match = self._matches[key]
-        return match and (match, match.inputs(twin, x))
+        return (match, match.inputs(twin, x)) if match else None
 
     def _find(self, twin: nn.Module, x: Tensor) -> Match | None:
         resembled = None
@@ -92,7 +92,9 @@ class ModuleSite(Site):
                 holds = holds_on_random_inputs(match, x.device)
                 if QUIET[threading.get_ident()] > before:
                     return None  # it calls one of PyTorch's functions, where the call is seen
-                if holds and holds_on_this_call(match, match.inputs(twin, x), (twin, x), lambda: twin.forward(x.clone())):
+                if holds and holds_on_this_call(
+                    match, match.inputs(twin, x), (twin, x), lambda: twin.forward(x.clone())
+                ):
                     return match
                 resembled = resembled or match.definition.op_type
         if resembled:

@@ -58,7 +58,10 @@ class _Scribe(TorchFunctionMode):
             return f"({items.rstrip()})" if isinstance(value, tuple) else f"[{items[:-2]}]"
         if isinstance(value, float) and not -torch.inf < value < torch.inf:
             return f'float("{value}")'
-        if isinstance(value, bool | int | float | str | slice | torch.dtype | torch.memory_format | None) or value is ...:
+        if (
+            isinstance(value, bool | int | float | str | slice | torch.dtype | torch.memory_format | None)
+            or value is ...
+        ):
             return repr(value)
         if isinstance(value, torch.device):
             return self._device
@@ -103,7 +106,9 @@ def write_source(function: Callable[..., Any], names: Sequence[str], inputs: Seq
     inputs = [value.detach() if isinstance(value, Tensor) else value for value in inputs]
     with _Scribe(names, inputs) as scribe:
         result = function(*inputs)
-    return f"import torch\n\n\ndef run({', '.join(names)}):\n" + "".join(f"    {line}\n" for line in scribe.body(result))
+    return f"import torch\n\n\ndef run({', '.join(names)}):\n" + "".join(
+        f"    {line}\n" for line in scribe.body(result)
+    )
 
 
 def _checked_source(match: Match, inputs: Sequence[Any]) -> str:

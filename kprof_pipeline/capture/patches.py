@@ -5,7 +5,7 @@ import inspect
 import itertools
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from torch import nn
@@ -20,7 +20,7 @@ from kprof_pipeline.catalog import OPERATIONS
 # An operation's module is a leaf, or a few projections with an activation and a dropout.
 _MOST_SUBMODULES = 8
 
-_call_module = nn.Module._call_impl
+_call_module: Callable[..., Any] = nn.Module._call_impl
 _functions: list[BuiltinSite | ModelFunctionSite] = [
     BuiltinSite(vars(importlib.import_module(path.rpartition(".")[0])), path.rpartition(".")[2], read)
     for operation in OPERATIONS.values()
@@ -87,7 +87,7 @@ def _meet(module: nn.Module) -> ModuleSite | ModelFunctionSite | None:
 @never_compiled
 def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if not is_dynamo_compiling():
-        site = _sites.get(id(module), False)
+        site: Any = _sites.get(id(module), False)
         if site is False and threading.get_ident() not in QUIET and not in_compiled_region():
             site = _meet(module)
         if type(site) is ModuleSite:

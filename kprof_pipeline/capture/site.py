@@ -63,7 +63,7 @@ class Site:
         return run(*args, **kwargs)
 
     def key(self, args: Arguments, kwargs: Keywords) -> Hashable:
-        values = (*args, *kwargs.values(), *kwargs) if kwargs else args
+        values: Arguments = (*args, *kwargs.values(), *kwargs) if kwargs else args
         return autocasting(), *[(each.shape, each.dtype) if type(each) in PLAIN else each for each in values]
 
     def values(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
@@ -127,7 +127,7 @@ class Site:
             return bool, run
         tally = runtime.record(match.definition, inputs)
         store_original(runtime, match, inputs)
-        return tally and tally.count, run
+        return None if tally is None else tally.count, run
 
     def _routed(self, match: Match, route: Route | None) -> Callable[..., Any]:
         assert STATE.router

@@ -15,6 +15,8 @@ from kprof_pipeline.schema.errors import InputError, tail
 from kprof_pipeline.schema.trace_config import ModelTrace
 
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
+# It depends on the model, and on the release of transformers.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 def _is_causal(config: Any) -> bool:
@@ -44,6 +46,9 @@ class Generator:
         self._accepted = inspect.signature(model.forward).parameters
         self._pad_left = causal and not self._two_stacks
         self.new_tokens = trace.new_tokens if causal or self._two_stacks else 0
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), "")
+        if self.new_tokens and not self._cache_name:
+            raise InputError(f"trace.model: {trace.model} takes no cache to decode with. Set trace.new_tokens=0.")
         self.batches = [self._encode(batch) for batch in batches(read_prompts(trace), trace.batch_sizes)]
 
     def _load_tokenizer(self, name: str) -> Any:
@@ -71,34 +76,34 @@ class Generator:
             tokens[index, place], mask[index, place] = torch.tensor(row), 1
         return tokens.to(self._device), mask.to(self._device)
 
-    def _call(self, **arguments: Any) -> Any:
-        optional = {"logits_to_keep": 1, "use_cache": True}
-        return self._model(**{k: v for k, v in (optional | arguments).items() if k in self._accepted})
+    def _call(self, positions: Tensor | None, **arguments: Any) -> Any:
+        optional = {"logits_to_keep": 1, "position_ids": positions}
+        return self._model(use_cache=True, **arguments, **{k: v for k, v in optional.items() if k in self._accepted})
 
     def passes(self, batch: tuple[Tensor, Tensor], forced: Sequence[Tensor] | None = None) -> Iterator[Tensor]:
         """The logits of the prefill, and then of each decoding pass. An encoder gives its hidden states, once.
 
         A pass takes the likeliest tokens of the logits before it, unless there are forced ones.
         """
-        tokens, mask = batch
+        (tokens, mask), positions = batch, None
         if self._two_stacks:
-            first = getattr(self._config, "decoder_start_token_id", None) or 0
-            start = torch.full_like(tokens[:, :1], first)
-            output = self._call(input_ids=tokens, attention_mask=mask, decoder_input_ids=start)
+            start = torch.full_like(tokens[:, :1], getattr(self._config, "decoder_start_token_id", None) or 0)
+            output = self._call(None, input_ids=tokens, attention_mask=mask, decoder_input_ids=start)
             encoded = (output.encoder_last_hidden_state,)
         elif self._pad_left:
             positions = (mask.cumsum(-1) - 1).clamp(min=0)
-            output = self._call(input_ids=tokens, attention_mask=mask, position_ids=positions)
+            output = self._call(positions, input_ids=tokens, attention_mask=mask)
         else:
             yield self._model(input_ids=tokens, attention_mask=mask)[0].flatten(0, -2)
             return
         for step in range(self.new_tokens):
             yield (logits := output.logits[:, -1])
-            tokens, cache = logits.argmax(-1, keepdim=True) if forced is None else forced[step], output.past_key_values
-            if self._two_stacks:
-                given = {"encoder_outputs": encoded, "decoder_input_ids": tokens}
+            tokens = logits.argmax(-1, keepdim=True) if forced is None else forced[step]
+            given = {self._cache_name: getattr(output, self._cache_name)}
+            if positions is None:
+                given |= {"encoder_outputs": encoded, "decoder_input_ids": tokens}
             else:
                 mask, positions = torch.cat([mask, mask[:, -1:]], dim=1), positions[:, -1:] + 1
-                given = {"input_ids": tokens, "position_ids": positions}
-            output = self._call(attention_mask=mask, past_key_values=cache, **given)
+                given["input_ids"] = tokens
+            output = self._call(positions, attention_mask=mask, **given)
         yield output.logits[:, -1]

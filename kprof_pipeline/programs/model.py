@@ -77,7 +77,8 @@ def _compare(generator: Generator, orders: Orders) -> Report:
     with routing:
         repeats = 1 + _LEAST_ROUND_NS // _timed_ns(generator, tokens, meter)
     report = meter.report()
-    sides = [(contextlib.nullcontext(), report.original_ns), (routing, report.kernels_ns)]
+    contexts: list[contextlib.AbstractContextManager[object]] = [contextlib.nullcontext(), routing]
+    sides = list(zip(contexts, [report.original_ns, report.kernels_ns], strict=True))
     for number in range(orders.rounds):
         for context, times in sides[:: -1 if number % 2 else 1]:
             with context:

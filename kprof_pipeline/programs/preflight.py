@@ -10,9 +10,7 @@ from kprof_pipeline.schema.trace_config import ModelTrace, OpTrace, ScriptTrace,
 
 def _check_model(trace: ModelTrace) -> None:
     if not importlib.util.find_spec("transformers"):
-        raise InputError(
-            "trace=model needs transformers. Run `make run EXPERIMENT=model` in a checkout, or `pip install transformers`."
-        )
+        raise InputError("trace=model needs transformers: `pip install transformers`, or `make run EXPERIMENT=model`.")
     folder = Path(trace.model)
     if folder.is_absolute() and not (folder / "config.json").is_file():
         state = "has no config.json" if folder.exists() else "does not exist"

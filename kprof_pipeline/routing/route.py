@@ -67,7 +67,9 @@ class Route:
         """Whether the device, the scalars and the inputs left out are those of its workload."""
         for index, wanted in self._others:
             value = inputs[index]
-            if not isinstance(value, int | float | None) or (value is None if wanted is _ANY_NUMBER else value != wanted):
+            if not isinstance(value, int | float | None) or (
+                value is None if wanted is _ANY_NUMBER else value != wanted
+            ):
                 return False
         return all(inputs[index].device == self._device for index, _, _ in self._tensors[:1])
 

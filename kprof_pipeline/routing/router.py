@@ -54,8 +54,9 @@ def _wins_audition(route: Route, match: Match, inputs: Sequence[Any]) -> bool:
     given = [value.contiguous() if isinstance(value, Tensor) else value for value in inputs]
     times: tuple[list[int], list[int]] = [], []
     calls = route.calls
+    rivals: list[Callable[[], Any]] = [lambda: route(given), lambda: match.original(*given)]
     for _ in range(_AUDITION_CALLS):
-        for run, samples in zip((lambda: route(given), lambda: match.original(*given)), times, strict=True):
+        for run, samples in zip(rivals, times, strict=True):
             synchronize(given[0].device)
             start = perf_counter_ns()
             run()
@@ -149,7 +150,9 @@ class Router:
             if not all(each.is_contiguous() for each in values if isinstance(each, Tensor)):
                 return None
             values = [
-                each.view(-1, each.shape[-1]) if len(spec.shape or ()) == 2 and getattr(each, "ndim", 0) else each
+                each.view(-1, each.shape[-1])
+                if len(spec.shape or ()) == 2 and isinstance(each, Tensor) and each.dim()
+                else each
                 for each, spec in zip(values, specs, strict=False)
             ]
         inputs, given = values[: len(definition.inputs)], values[len(definition.inputs) :]

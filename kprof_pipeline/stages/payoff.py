@@ -27,8 +27,12 @@ def _run_script(orders: Orders, threads: int | None) -> Outcome:
     first = launch(orders.model_copy(update={"task": "kernels"}), threads)
     rounds = Report(is_main=False, timed="the script, from its import of PyTorch to its end")
     for number in range(orders.rounds):
-        for task, times in [("original", rounds.original_ns), ("kernels", rounds.kernels_ns)][:: -1 if number % 2 else 1]:
-            times.append(launch(orders.model_copy(update={"task": task, "by_operation": False}), threads).main.program_ns)
+        for task, times in [("original", rounds.original_ns), ("kernels", rounds.kernels_ns)][
+            :: -1 if number % 2 else 1
+        ]:
+            times.append(
+                launch(orders.model_copy(update={"task": task, "by_operation": False}), threads).main.program_ns
+            )
     return Outcome([*first.reports, rounds], first.output, first.wall_ns)
 
 
@@ -43,7 +47,9 @@ def _measure(context: Context, trace: ModelTrace | ScriptTrace) -> Outcome:
         seed=config.seed,
         rounds=config.end_to_end.rounds,
     )
-    context.progress.say(f"profile: running the {trace.source} with and without the winners, {orders.rounds} times each")
+    context.progress.say(
+        f"profile: running the {trace.source} with and without the winners, {orders.rounds} times each"
+    )
     with context.device():
         if isinstance(trace, ScriptTrace):
             return _run_script(orders, config.bench.threads)
@@ -74,7 +80,9 @@ def _measured(context: Context, outcome: Outcome, chosen: Sequence[Winner]) -> E
         result.notes.append("the prediction adds up the savings of several processes, as if they ran one after another")
     if (error := rounds.logits_error) is not None:
         tolerance = config.end_to_end.logits_tolerance
-        result.logits = LogitsCheck(tokens=rounds.logits_tokens, error=error, tolerance=tolerance, agree=error <= tolerance)
+        result.logits = LogitsCheck(
+            tokens=rounds.logits_tokens, error=error, tolerance=tolerance, agree=error <= tolerance
+        )
     return result
 
 
@@ -99,7 +107,9 @@ def _from_the_trace(run: RunDirectory, chosen: Sequence[Winner], reason: str) ->
 def _end_to_end(context: Context, trace: ModelTrace | ScriptTrace) -> EndToEnd:
     run, config = context.run, context.plan.config
     bench = run.bench_record.read()
-    chosen = winners(run.measurements.lines(), run.profile_record.read().unsafe, bench.config.baseline, bench.config.margin)
+    chosen = winners(
+        run.measurements.lines(), run.profile_record.read().unsafe, bench.config.baseline, bench.config.margin
+    )
     reasons = {
         "end_to_end.enabled is false": not config.end_to_end.enabled,
         "no kernel was faster than the program's own code": not chosen,

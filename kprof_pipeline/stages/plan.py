@@ -9,12 +9,12 @@ from kprof_pipeline.analysis.selection import select
 from kprof_pipeline.catalog import rmsnorm
 from kprof_pipeline.evaluate.client import settle
 from kprof_pipeline.evaluate.messages import REFERENCE
-from kprof_pipeline.schema.solution import ORIGINAL
 from kprof_pipeline.programs.preflight import check_program
 from kprof_pipeline.schema.config import Candidate, Config, Stage
 from kprof_pipeline.schema.definition import DType
 from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.results import Machine
+from kprof_pipeline.schema.solution import ORIGINAL
 from kprof_pipeline.schema.trace_config import DatasetTrace, DecoderTrace, ModelTrace, ScriptTrace, TraceSource
 from kprof_pipeline.stages.lineup import check_names, line_up, shipped_files
 from kprof_pipeline.stages.reuse import candidate_sources, reused_stages, with_their_settings

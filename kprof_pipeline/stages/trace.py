@@ -1,12 +1,12 @@
 """trace: from a program or a trace set to `traced/`."""
 
-from kprof_pipeline.schema.errors import StageError, tail
-from kprof_pipeline.schema.results import TraceRecord
-from kprof_pipeline.stages.context import Context
 from kprof_pipeline.programs.launch import launch
 from kprof_pipeline.programs.orders import Orders
+from kprof_pipeline.schema.errors import StageError, tail
 from kprof_pipeline.schema.payoff import Coverage, OperationTime
+from kprof_pipeline.schema.results import TraceRecord
 from kprof_pipeline.schema.trace_config import ModelTrace, ScriptTrace
+from kprof_pipeline.stages.context import Context
 from kprof_pipeline.store.files import write_text
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 from kprof_pipeline.store.writer import TraceSetWriter
@@ -43,7 +43,9 @@ def _run_program(context: Context) -> None:
 
 def _watch_program(context: Context, trace: ModelTrace | ScriptTrace) -> None:
     plan, run = context.plan, context.run
-    orders = Orders(task="trace", trace=trace, run=str(run.root.absolute()), device=plan.machine.device, seed=plan.config.seed)
+    orders = Orders(
+        task="trace", trace=trace, run=str(run.root.absolute()), device=plan.machine.device, seed=plan.config.seed
+    )
     # A script chooses its own threads, unless the config does.
     threads = plan.config.bench.threads or (plan.machine.cores if isinstance(trace, ModelTrace) else None)
     TraceSetWriter(run.traced)
@@ -56,8 +58,8 @@ def _watch_program(context: Context, trace: ModelTrace | ScriptTrace) -> None:
     calls = {name: sum(each.calls or 0 for each in traces) for name, traces in traced.workloads.items()}
     if not calls:
         raise StageError(
-            f"the {trace.source} called no operation that is recognised. Code under torch.compile or TorchScript is not "
-            f"seen, so run it uncompiled. What it printed is in {run.traced / 'program.log'}."
+            f"the {trace.source} called no operation that is recognised. Code under torch.compile or TorchScript is "
+            f"not seen, so run it uncompiled. What it printed is in {run.traced / 'program.log'}."
         )
     total_ns = outcome.busy_ns
     operations = [

@@ -71,6 +71,9 @@ class TracingRuntime:
 
     def start(self) -> None:
         self._archive.create()
+        if self.capture:
+            import kprof_pipeline.capture  # noqa: F401 - it imports torch, and from then on follows the stack
+
         stack.push(self)
 
     def stop(self) -> None:

@@ -66,7 +66,13 @@ def test_everything_is_put_back(tmp_path):
         Net()(X)
         assert not any(now is then for now, then in zip(wrapped(), before, strict=True))
     assert all(now is then for now, then in zip(wrapped(), before, strict=True))
-    assert sorted(name.partition("_")[0] for name in counts(runtime)) == "attention layernorm linear rmsnorm rope".split()
+    assert sorted(name.partition("_")[0] for name in counts(runtime)) == [
+        "attention",
+        "layernorm",
+        "linear",
+        "rmsnorm",
+        "rope",
+    ]
 
 
 def test_tracing_without_capture_wraps_nothing(tmp_path):

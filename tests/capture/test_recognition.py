@@ -41,7 +41,9 @@ def test_a_model_is_counted_exactly_and_its_result_is_unchanged(tmp_path, name, 
         kinds[found.definitions[definition].op_type] += count
     assert kinds == {kind: 2 * count for kind, count in expected.items()}
     assert all(torch.equal(each, forward(model)) for each in result)
-    assert len(warnings) <= len(left_alone) and all(kind in text for kind, text in zip(left_alone, warnings, strict=False))
+    assert len(warnings) <= len(left_alone) and all(
+        kind in text for kind, text in zip(left_alone, warnings, strict=False)
+    )
     for definition in found.definitions.values():
         (original,) = found.solutions[definition.name]
         if definition.op_type != "attention":

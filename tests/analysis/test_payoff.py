@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kprof_pipeline.analysis.payoff import contributions, opportunities, predicted_speedup
+from kprof_pipeline.analysis.winners import Winner, winners
+from kprof_pipeline.schema.results import Measurement
+from kprof_pipeline.schema.roofline import RooflinePoint
+
+
+def samples(ns):
+    return [[ns + jitter] for jitter in range(5)]
+
+
+def result(solution, ns, workload="w", status="PASSED", baseline=1000):
+    times = {"samples_ns": samples(ns), "reference_samples_ns": samples(9000)}
+    against = None if baseline is None else samples(baseline) if baseline else []
+    return Measurement(
+        definition="d", solution=solution, workload=workload, status=status, baseline_samples_ns=against, **times
+    )
+
+
+@pytest.mark.parametrize(
+    ("others", "unsafe", "expected"),
+    [
+        ([], [], "fast"),
+        ([], [("d", "fast")], "good"),
+        ([result("fast", 1, "other", "TIMEOUT")], [], "good"),
+        ([result("fast", 1, "other", "SKIPPED")], [], "fast"),
+        ([], [("d", "fast"), ("d", "good")], None),
+    ],
+)
+def test_the_winner_is_the_fastest_that_is_safe_and_clearly_faster(others, unsafe, expected):
+    results = [result("original", 1000), result("good", 500), result("fast", 200), result("level", 990), *others]
+    saved = {"fast": 800, "good": 500}
+    assert winners(results, unsafe, "original", 0.03) == [
+        Winner("d", "w", name, saved[name], True) for name in [expected] if name
+    ]
+
+
+def test_the_original_is_the_one_to_beat_whatever_the_baseline():
+    rivals = [result("mine", 2000, baseline=None)]
+    assert winners(rivals, [], "reference", 0.03) == [Winner("d", "w", "mine", 7000, False)]
+    assert winners([*rivals, result("original", 1000, baseline=None)], [], "reference", 0.03) == []
+    assert winners([result("mine", 10, baseline=0)], [], "original", 0.03) == []
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 10**6), st.integers(1, 1000)), min_size=1))
+def test_the_shares_make_up_the_gain_and_the_prediction_is_the_time_left(rows):
+    chosen = [Winner(name, str(index), "k", saved, True) for index, (name, saved, _) in enumerate(rows)]
+    parts = contributions(chosen, {(name, str(index)): calls for index, (name, _, calls) in enumerate(rows)})
+    saved_ms = sum(saved * calls for _, saved, calls in rows) / 1e6
+    assert sum(part.share_of_gain for part in parts) == pytest.approx(1)
+    assert predicted_speedup(5 * saved_ms, parts) == pytest.approx(1.25)
+    assert predicted_speedup(0.9 * saved_ms, parts) is None
+
+
+def test_a_small_operation_far_from_its_limit_can_repay_more_than_a_large_one_near_it():
+    limits = {"size_bytes": 1, "flops": 1, "limit_gb_per_s": 1, "limit_gflops": 1, "bound": "memory", "latency_us": 10}
+    points = [
+        RooflinePoint(definition=name, solution="k", workload="w", limit_us=10 * share, share=share, **limits)
+        for name, share in [("large", 0.9), ("small", 0.2)]
+    ]
+    found = opportunities({"large": 0.6, "unknown": 0.1, "small": 0.25}, points, {("large", "w"): 1, ("small", "w"): 9})
+    assert [(each.definition, each.possible_speedup) for each in found] == [
+        ("small", pytest.approx(1.25)),
+        ("large", pytest.approx(1 / 0.94)),
+        ("unknown", None),
+    ]

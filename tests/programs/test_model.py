@@ -1,0 +1,87 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from models import tiny
+from support import write
+
+from kprof_pipeline import enable_apply
+from kprof_pipeline.programs.generation import Generator
+from kprof_pipeline.programs.prompts import batches, read_prompts
+from kprof_pipeline.schema.trace_config import ModelTrace
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "t5"])
+def test_decoding_with_the_cache_and_padding_gives_what_one_long_pass_gives(tmp_path, name):
+    (model := tiny(name, torch.float32)).save_pretrained(tmp_path)
+    trace = ModelTrace(model=str(tmp_path), dtype="float32", prompts=["ab", "longer"], batch_sizes=[2], new_tokens=3)
+    generator = Generator(trace, "cpu")
+    with torch.no_grad():
+        logits = torch.stack([each[0] for each in generator.passes(generator.batches[0])])
+        prompt, new = torch.tensor([[ord("a") % 96, ord("b") % 96]]), logits[None, :-1].argmax(-1)
+        if name == "t5":
+            whole = model(input_ids=prompt, decoder_input_ids=torch.cat([new[:, :1] * 0, new], dim=1))
+        else:
+            whole = model(input_ids=torch.cat([prompt, new], dim=1))
+    torch.testing.assert_close(logits, whole.logits[0, -4:], atol=1e-4, rtol=1e-4)
+
+
+def test_an_encoder_runs_once(tmp_path):
+    tiny("bert").save_pretrained(tmp_path)
+    generator = Generator(ModelTrace(model=str(tmp_path), prompts=["four"]), "cpu")
+    assert [each.shape for each in generator.passes(generator.batches[0])] == [(4, 64)]
+    with pytest.raises(ValueError, match="take 600 positions, and the model has 512"):
+        Generator(ModelTrace(model=str(tmp_path), prompts=["x" * 600]), "cpu")
+
+
+@given(st.lists(st.text(), min_size=1, max_size=9, unique=True), st.integers(1, 12))
+def test_every_prompt_is_in_a_full_batch(prompts, size):
+    found = batches(prompts, [size])
+    assert {len(batch) for batch in found} == {size} and len(found) == -(-len(prompts) // size)
+    assert {prompt for batch in found for prompt in batch} == set(prompts)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_prompts_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    (path := tmp_path / "p.txt").write_bytes("café\r\n\r\nthé\u2028noir".encode(encoding))
+    assert read_prompts(ModelTrace(prompts_file=str(path))) == ["café", "thé\u2028noir"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("trace.model=./nowhere", "nowhere does not exist"),
+        ("trace.model=./", "has no config.json"),
+        ("trace.prompts_file=blank.txt", "has no prompt"),
+        ("trace.prompts_file=latin.txt", "is not UTF-8"),
+        ("trace.batch_sizes=[0]", "trace.batch_sizes"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(kprof, tmp_path, argument, message):
+    write(tmp_path / "blank.txt", "\n \n")
+    (tmp_path / "latin.txt").write_bytes("un café".encode("latin-1"))
+    outcome = kprof("+experiment=model", argument)
+    assert (outcome.code, outcome.run) == (2, None) and message in outcome.err
+
+
+def test_a_model_is_traced_measured_and_run_with_the_winners(kprof, tmp_path):
+    tiny("llama").save_pretrained(tmp_path / "my model")
+    settings = ["trace.new_tokens=4", "trace.prompts=[hello]", "definitions=[rope*]", "end_to_end.rounds=2"]
+    cheap = ["device=cpu", "bench.threads=1", "bench.max_processes=5", "profile.sanitizer.types=[]"]
+    outcome = kprof("+experiment=model", "trace.model=my model", *settings, *cheap)
+    summary = outcome.read("summary.json")
+    calls = {each["definition"]: each["calls"] for each in summary["coverage"]["operations"]}
+    assert (calls["rmsnorm_h64"], calls["linear_n96_k64"], calls["attention_h4_kv2_d16"]) == (25, 5, 8)
+    assert 0 < summary["coverage"]["share"] < 1
+    assert {("original", "PASSED"), ("cpp_simd", "PASSED")} < outcome.statuses
+    payoff = summary["end_to_end"]
+    assert [(each["solution"], each["calls"]) for each in payoff["contributions"]] == [("cpp_simd", 8)]
+    assert payoff["logits"]["agree"] and payoff["logits"]["tokens"] == 5 and payoff["logits"]["error"] > 0
+    assert payoff["measured_speedup"] == pytest.approx(payoff["original_ms"] / payoff["with_kernels_ms"])
+    assert payoff["predicted_speedup"] > 1 and payoff["opportunities"][0]["definition"] == "rope_h4_kv2_d16"
+
+    record = outcome.read("profile/profile.json")
+    finding = {"definition": "rope_h4_kv2_d16", "solution": "cpp_simd", "type": "memcheck", "status": "findings"}
+    write(outcome.run / "profile" / "profile.json", record | {"sanitizer": [finding]})
+    with enable_apply(outcome.run / "dataset") as runtime:
+        assert "no solution" in runtime.warnings[0]

@@ -1,0 +1,93 @@
+import psutil
+import pytest
+from support import NO_BENCH, NORM, write
+
+from kprof_pipeline import load_trace_set
+
+FAMILY = """
+import multiprocessing, subprocess, sys
+import beside
+
+def work(rows):
+    import torch
+    with torch.no_grad():
+        for _ in range(rows):
+            torch.nn.functional.linear(torch.ones(rows, 8), torch.ones(4, 8))
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["child"]:
+        sys.exit(work(5))
+    assert sys.argv[1:] == ["--size=3", "a b", "-m"] and beside.NAME == "beside" and sys.customized
+    work(1)
+    children = [multiprocessing.get_context(how).Process(target=work, args=[n]) for how, n in [("fork", 2), ("spawn", 3)]]
+    for child in children:
+        child.start()
+        child.join()
+    subprocess.run([sys.executable, __file__, "child"], check=True)
+    print("served")
+"""
+SLOW = """
+import torch
+
+class Norm(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(64).bfloat16())
+
+    def forward(self, x):
+        y = x.float()
+        for _ in range(400):
+            y = y + 0
+        return (y * (y.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * self.weight).to(x.dtype)
+
+norm = Norm()
+with torch.no_grad():
+    for _ in range(100):
+        norm(torch.ones(2, 64).bfloat16())
+"""
+
+
+def test_a_script_is_traced_with_its_arguments_and_all_its_children(kprof, tmp_path, monkeypatch):
+    write(tmp_path / "app é" / "serve.py", FAMILY)
+    write(tmp_path / "app é" / "beside.py", "NAME = 'beside'")
+    write(tmp_path / "site" / "sitecustomize.py", "import sys\nsys.customized = True")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    outcome = kprof("+experiment=script", "trace.script=app é/serve.py", NO_BENCH, "--", "--size=3", "a b", "-m")
+    assert outcome.code == 0, outcome.err
+    traces = load_trace_set(outcome.run / "traced").workloads["linear_n4_k8_fp32"]
+    assert {trace.workload.axes["batch_size"]: trace.calls for trace in traces} == {1: 1, 2: 2, 3: 3, 5: 5}
+    assert outcome.read("summary.json")["coverage"]["operations"][0]["calls"] == 11
+    assert (outcome.run / "traced" / "program.log").read_text() == "served\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("raise KeyError('no such model')", "KeyError: 'no such model'"),
+        ("print(1)", "called no operation that is recognised"),
+        ("import time; time.sleep(600)", "did not end within 3 s. Raise trace.timeout"),
+    ],
+)
+def test_a_script_that_gives_nothing_says_why_and_leaves_no_process(kprof, tmp_path, source, message):
+    daemon = "import subprocess\nprint(subprocess.Popen(['sleep', '600'], start_new_session=True).pid, file=open('pid', 'w'))\n"
+    write(tmp_path / "serve.py", daemon + source)
+    outcome = kprof("+experiment=script", "trace.script=serve.py", f"trace.timeout={3 if 'sleep' in source else 60}")
+    assert outcome.code == 1 and message in outcome.err
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_a_script_is_run_with_and_without_the_winner(kprof, tmp_path):
+    write(tmp_path / "serve.py", SLOW)
+    write(tmp_path / "mine.py", NORM)
+    cheap = ["device=cpu", "bench.threads=1", "bench.max_processes=5", "end_to_end.rounds=2", "shipped=[]"]
+    outcome = kprof("+experiment=script", "trace.script=serve.py", "candidates=[mine.py]", *cheap)
+    summary = outcome.read("summary.json")
+    assert summary["bench"]["config"]["baseline"] == "original"
+    payoff = summary["end_to_end"]
+    assert [(each["solution"], each["calls"]) for each in payoff["contributions"]] == [("mine", 100)]
+    assert payoff["measured_speedup_ci"][0] <= payoff["measured_speedup"] and payoff["logits"] is None
+
+    (tmp_path / "serve.py").unlink()
+    again = kprof(f"from_run={outcome.run}", "stages=[profile,report]", "device=cpu").read("summary.json")["end_to_end"]
+    assert again["measured_speedup"] is None and "does not exist" in again["reason"]
+    assert again["contributions"] == payoff["contributions"]
