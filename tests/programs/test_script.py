@@ -19,12 +19,16 @@ if __name__ == "__main__":
         sys.exit(work(5))
     assert sys.argv[1:] == ["--size=3", "a b", "-m"] and beside.NAME == "beside" and sys.customized
     work(1)
-    children = [multiprocessing.get_context(how).Process(target=work, args=[n]) for how, n in [("fork", 2), ("spawn", 3)]]
-    for child in children:
+    for how, rows in [("fork", 2), ("spawn", 3)]:
+        child = multiprocessing.get_context(how).Process(target=work, args=[rows])
         child.start()
         child.join()
     subprocess.run([sys.executable, __file__, "child"], check=True)
     print("served")
+"""
+DAEMON = """
+import pathlib, subprocess
+pathlib.Path("pid").write_text(str(subprocess.Popen(["sleep", "600"], start_new_session=True).pid))
 """
 SLOW = """
 import torch
@@ -69,8 +73,7 @@ def test_a_script_is_traced_with_its_arguments_and_all_its_children(kprof, tmp_p
     ],
 )
 def test_a_script_that_gives_nothing_says_why_and_leaves_no_process(kprof, tmp_path, source, message):
-    daemon = "import subprocess\nprint(subprocess.Popen(['sleep', '600'], start_new_session=True).pid, file=open('pid', 'w'))\n"
-    write(tmp_path / "serve.py", daemon + source)
+    write(tmp_path / "serve.py", DAEMON + source)
     outcome = kprof("+experiment=script", "trace.script=serve.py", f"trace.timeout={3 if 'sleep' in source else 60}")
     assert outcome.code == 1 and message in outcome.err
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
