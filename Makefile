@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet $(if $(CONSTRAINTS),--constraint $(C
 
 .PHONY: run test test-gpu test-slurm lint bench
 
-run: .venv/installed
+run: .venv/installed$(if $(filter model,$(EXPERIMENT))$(filter trace=model,$(ARGS)),-models)
 	$(BIN)/python -m kprof_pipeline "+experiment=$(EXPERIMENT)" $(ARGS)
 
 test: .venv/installed-dev
@@ -35,6 +35,10 @@ bench: .venv/installed
 		|| { echo "Python 3.11, 3.12 or 3.13 is needed. Name one: make PYTHON=python3.12"; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) --editable .
+	touch $@
+
+.venv/installed-models: .venv/installed
+	$(PIP) --editable '.[models]'
 	touch $@
 
 # flashinfer-bench is there to show that it opens our trace sets. Its own dependencies need a GPU.

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof_pipeline.profiler import ScopedTrace
 from kprof_pipeline.programs.orders import VARIABLE, Orders, Report
 from kprof_pipeline.schema.errors import InputError, StageError, tail
 from kprof_pipeline.schema.trace_config import ScriptTrace
@@ -58,7 +59,8 @@ def launch(orders: Orders, threads: int | None) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="kprof-") as exchange:
         (path := Path(exchange, "orders.json")).write_text(orders.model_dump_json(), encoding="utf-8")
         start = time.perf_counter_ns()
-        ended = supervise(command, within(trace.timeout), environment | {VARIABLE: str(path)}, folder)
+        with ScopedTrace(f"the {trace.source}", "program"):
+            ended = supervise(command, within(trace.timeout), environment | {VARIABLE: str(path)}, folder)
         wall_ns = time.perf_counter_ns() - start
         reports = [Report.model_validate_json(each.read_bytes()) for each in sorted(path.parent.glob("report-*.json"))]
     if refusal := next((report.refusal for report in reports if report.refusal), None):
