@@ -11,11 +11,12 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kprof_pipeline.cli.job import Job, signals_deferred
 from kprof_pipeline.cli.single import say
+from kprof_pipeline.report.text import counted
 from kprof_pipeline.schema.errors import InputError, StageError, tail
 from kprof_pipeline.schema.sweep import Launcher, SweepJob, SweepRecord
 from kprof_pipeline.store.sweep import SweepDirectory
@@ -106,73 +107,71 @@ def _executor(sweep: SweepDirectory, launcher: Launcher) -> "submitit.AutoExecut
     return executor
 
 
-def _submit(sweep: SweepDirectory, record: SweepRecord, entries: Sequence[SweepJob]) -> Iterator[tuple[SweepJob, Any]]:
+def _submit(sweep: SweepDirectory, launcher: Launcher, entries: Sequence[SweepJob]) -> dict[Any, SweepJob]:
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    for start in range(0, len(entries), _ARRAY_SIZE):
-        part = entries[start : start + _ARRAY_SIZE]
-        try:
-            executor = _executor(sweep, record.launcher)
-            jobs = executor.submit_array([_Requeued(sweep.root / entry.folder, entry.environment) for entry in part])
-        except (FailedJobError, FailedSubmissionError, ValueError) as error:
-            raise StageError(f"the jobs could not be submitted: {tail(str(error), 500)}") from None
-        for entry, job in zip(part, jobs, strict=True):
-            entry.slurm_id = job.job_id if record.launcher.name == "submitit_slurm" else None
-            yield entry, job
+    try:
+        work = [_Requeued(sweep.root / entry.folder, entry.environment) for entry in entries]
+        jobs = dict(zip(_executor(sweep, launcher).submit_array(work), entries, strict=True))
+    except (FailedJobError, FailedSubmissionError, ValueError) as error:
+        raise StageError(f"the jobs could not be submitted: {tail(str(error), 500)}") from None
+    for job, entry in jobs.items():
+        entry.slurm_id = job.job_id if launcher.name == "submitit_slurm" else None
+    return jobs
 
 
 def _outcome(job: Any) -> str | None:
-    from submitit.core.utils import FailedJobError
+    """Why a job has not finished, taking it that it has ended. `job.result()` would wait, and ask sacct."""
+    from submitit.core.utils import pickle_load
 
-    if not job.paths.result_pickle.exists():
-        return f"{job.job_id} was cancelled, or ran out of time or memory. See {job.paths.stderr}"
     try:
-        error: str | None = job.result()
-    except FailedJobError as failure:
-        cause = str(failure).partition("\n----------------------\nYou can")[0].strip().splitlines()[-1]
-        return f"{job.job_id} failed: {cause} See {job.paths.stderr}"
+        kind, value = pickle_load(job.paths.result_pickle)
+    except (OSError, EOFError):
+        return f"{job.job_id} was cancelled, ran out of time or memory, or could not start. See {job.paths.stderr}"
+    error: str | None = value if kind == "success" else f"{value.strip().splitlines()[-1]} See {job.paths.stderr}"
     return error
 
 
-def _wait(jobs: list[tuple[SweepJob, Any]]) -> None:
-    """Removes each job from the list as it ends."""
+def _wait(jobs: dict[Any, SweepJob]) -> None:
+    """Removes each job as it ends. A failure counts only once the job has left the queue: it may yet be requeued."""
     began = asked = time.monotonic()
-    missing: set[str] = set()
+    missing: set[Any] = set()
     while jobs:
-        time.sleep(0.25)
-        gone = {job.job_id for entry, job in jobs if not entry.slurm_id and job.done()}
+        time.sleep(min(0.2 + (time.monotonic() - began) / 100, _LONGEST_PAUSE_S))
+        ended = {job for job, entry in jobs.items() if not entry.slurm_id and job.done()}
         if (now := time.monotonic()) - asked > min(1 + (now - began) / 20, _LONGEST_PAUSE_S):
             asked = now
             with contextlib.suppress(StageError):  # a busy controller answers next time
-                queue = _queue([entry for entry, _ in jobs])
-                absent = {entry.slurm_id for entry, _ in jobs if entry.slurm_id and entry.slurm_id not in queue}
+                queue = _queue(list(jobs.values()))
+                absent = {job for job, entry in jobs.items() if entry.slurm_id and entry.slurm_id not in queue}
                 # Twice in a row, since a shared file system may show the result late.
-                gone, missing = gone | (absent & missing), absent
-        for entry, job in [pair for pair in jobs if pair[1].job_id in gone or pair[1].paths.result_pickle.exists()]:
-            entry.error, entry.slurm_id = _outcome(job), None
-            jobs.remove((entry, job))
-            say(f"[{entry.folder}] {f'error: {entry.error}' if entry.error else 'finished'}")
+                ended, missing = ended | (absent & missing), absent
+        for job, entry in list(jobs.items()):
+            if not (error := _outcome(job)) or job in ended:
+                entry.error, entry.slurm_id = error, None
+                del jobs[job]
+                say(f"[{entry.folder}] {f'error: {error}' if error else 'finished'}")
 
 
-def _cancel(jobs: Sequence[tuple[SweepJob, Any]]) -> None:
-    if arrays := _arrays([entry for entry, _ in jobs]):
+def _cancel(jobs: dict[Any, SweepJob]) -> None:
+    if arrays := _arrays(list(jobs.values())):
         subprocess.run(["scancel", *arrays], check=False)
-    for entry, job in jobs:
+    for job, entry in jobs.items():
         if not entry.slurm_id:
             job.cancel(check=False)
 
 
 def run_on_cluster(sweep: SweepDirectory, record: SweepRecord, entries: Sequence[SweepJob]) -> None:
     """Sets the error of each job that fails."""
-    jobs: list[tuple[SweepJob, Any]] = []
+    jobs: dict[Any, SweepJob] = {}
     try:
         # A job whose id is not known yet could not be cancelled.
         with signals_deferred():
-            for pair in _submit(sweep, record, entries):
-                jobs.append(pair)  # those before a failure must stay in the list
-            sweep.record.write(record)
+            for start in range(0, len(entries), _ARRAY_SIZE):
+                jobs |= _submit(sweep, record.launcher, entries[start : start + _ARRAY_SIZE])
+                sweep.record.write(record)
         ids = ", ".join(_arrays(entries))
-        say(f"submitted {len(jobs):,} jobs{ids and f' to Slurm as {ids}'}; each writes run.log in its folder")
+        say(f"submitted {counted(len(jobs), 'job')}{ids and f' to Slurm as {ids}'}; each writes run.log in its folder")
         _wait(jobs)
     finally:
         _cancel(jobs)

@@ -11,6 +11,7 @@ from kprof_pipeline.cli.local import run_here
 from kprof_pipeline.cli.single import resume_command, say
 from kprof_pipeline.pipeline import create_run
 from kprof_pipeline.report.sweep import write_sweep_report
+from kprof_pipeline.report.text import counted
 from kprof_pipeline.schema.errors import GateError, InputError, StageError
 from kprof_pipeline.schema.sweep import Launcher, SweepJob, SweepRecord
 from kprof_pipeline.stages.plan import Plan
@@ -60,7 +61,7 @@ def _report(sweep: SweepDirectory, record: SweepRecord) -> list[str]:
 def _conclude(sweep: SweepDirectory, record: SweepRecord) -> None:
     tripped = _report(sweep, record)
     if failures := [f"{job.title}: {why}" for job in record.jobs if (why := _failure(sweep, job))]:
-        raise StageError(f"{len(failures):,} of the {len(record.jobs):,} jobs failed:{_listed(failures)}")
+        raise StageError(f"{len(failures):,} of {counted(len(record.jobs), 'job')} failed:{_listed(failures)}")
     if tripped:
         raise GateError(f"the sweep tripped a gate:{_listed(tripped)}")
 
@@ -107,7 +108,7 @@ def start_sweep(folder: Path, command: str, launcher: Launcher, jobs: Sequence[t
             for job in record.jobs:
                 shutil.rmtree(folder / Path(job.folder).parts[0], ignore_errors=True)
             raise
-        say(f"sweep: {folder}, {len(jobs):,} jobs, launcher {launcher.name}")
+        say(f"sweep: {folder}, {counted(len(jobs), 'job')}, launcher {launcher.name}")
         _finish(sweep, record, record.jobs)
 
 
@@ -127,5 +128,5 @@ def resume_sweep(sweep: SweepDirectory, launcher: Launcher | None) -> None:
         for job in record.jobs:
             job.error = job.slurm_id = None
         remove_drafts(sweep.root)
-        say(f"resuming: {sweep.root}, with {len(left):,} of its {len(record.jobs):,} jobs left")
+        say(f"resuming: {sweep.root}, with {len(left):,} of {counted(len(record.jobs), 'job')} left")
         _finish(sweep, record, left)

@@ -76,14 +76,14 @@ def test_jobs_outlive_the_command_and_a_resume_waits_for_them(kprof, tmp_path, h
     assert refused.code == 2 and f"scancel {slurm_id(tmp_path / 'out')}" in refused.err
     wait_for(lambda: not queue(), 240)
     outcome = kprof("resume", "out")
-    assert outcome.code == 0 and "0 of its 1 jobs left" in outcome.err and (tmp_path / "out" / "report.html").exists()
+    assert outcome.code == 0 and "0 of 1 job left" in outcome.err and (tmp_path / "out" / "report.html").exists()
 
 
 def test_a_job_that_slurm_kills_fails_the_sweep_and_can_be_finished_here(kprof, tmp_path, held):
     with held_command(tmp_path, *held) as process:
         ask("scancel", "--signal=KILL", "--full", slurm_id(tmp_path / "out"))
         said = process.communicate()[1]
-    assert process.returncode == 1 and "1 of the 1 jobs failed" in said
+    assert process.returncode == 1 and "1 of 1 job failed" in said
     wait_for(lambda: not queue())
     assert kprof("resume", "out", "hydra/launcher=basic").code == 0
     assert results(tmp_path / "out" / "0") == [("own", "w3", "PASSED"), ("own", "w8", "PASSED")]

@@ -122,7 +122,7 @@ def test_jobs_that_fail_or_are_killed_stop_no_other_and_are_resumed_alone(kprof,
         before_stage(patch, Stage.DEDUP, fail)
         outcome = kprof("-m", *ON_THE_SET, "seed=0,1,2", NO_BENCH, *launcher)
     assert (
-        outcome.code == 1 and "2 of the 3 jobs failed" in outcome.err and f"kprof resume {outcome.run}" in outcome.err
+        outcome.code == 1 and "2 of 3 jobs failed" in outcome.err and f"kprof resume {outcome.run}" in outcome.err
     )
     for text in (outcome.err, (outcome.run / "report.md").read_text()):
         assert "the dedup stage failed: out of luck" in text and "killed by SIGKILL" in text
@@ -163,7 +163,7 @@ def test_all_jobs_use_the_candidate_of_the_start_and_a_resume_refuses_a_change(k
     with monkeypatch.context() as patch:
         before_stage(patch, Stage.DEDUP, edit)
         outcome = kprof("-m", *ON_THE_SET, "candidates=[norm.py]", "seed=0,1,2", NO_BENCH)
-    assert "1 of the 3 jobs failed" in outcome.err
+    assert "1 of 3 jobs failed" in outcome.err
     refused = kprof("resume", outcome.run)
     assert refused.code == 2 and "norm.py has changed" in refused.err
 
