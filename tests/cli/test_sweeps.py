@@ -121,9 +121,7 @@ def test_jobs_that_fail_or_are_killed_stop_no_other_and_are_resumed_alone(kprof,
     with monkeypatch.context() as patch:
         before_stage(patch, Stage.DEDUP, fail)
         outcome = kprof("-m", *ON_THE_SET, "seed=0,1,2", NO_BENCH, *launcher)
-    assert (
-        outcome.code == 1 and "2 of 3 jobs failed" in outcome.err and f"kprof resume {outcome.run}" in outcome.err
-    )
+    assert outcome.code == 1 and "2 of 3 jobs failed" in outcome.err and f"kprof resume {outcome.run}" in outcome.err
     for text in (outcome.err, (outcome.run / "report.md").read_text()):
         assert "the dedup stage failed: out of luck" in text and "killed by SIGKILL" in text
     finished = snapshot(outcome.run / "2")
