@@ -15,7 +15,12 @@ Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
 class RandomInput(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
     type: Literal["random"] = "random"
+
+
+RANDOM = RandomInput()
 
 
 class ScalarInput(BaseModel):
@@ -128,3 +133,18 @@ class Trace(BaseModel):
     evaluation: Evaluation | None = None
     calls: Count | None = None
     """How often the program made this call. None where that is not known."""
+
+    def compact(self) -> None:
+        """Halves the record's memory, by sharing with other records what is the same in all.
+
+        That includes pydantic's note of which fields were given, so from then on all count as given.
+        """
+        workload = self.workload
+        object.__setattr__(self, "__pydantic_fields_set__", _TRACE_FIELDS)
+        object.__setattr__(workload, "__pydantic_fields_set__", _WORKLOAD_FIELDS)
+        for name, given in (inputs := workload.inputs).items():
+            if type(given) is RandomInput:
+                inputs[name] = RANDOM
+
+
+_TRACE_FIELDS, _WORKLOAD_FIELDS = set(Trace.model_fields), set(Workload.model_fields)

@@ -1,5 +1,7 @@
 """Reading a trace set. Nothing in it is executed, and nothing is written to it."""
 
+import contextlib
+import gc
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from kprof_pipeline.schema import Definition, Solution, Trace
+from kprof_pipeline.schema import Definition, Solution, Trace, Workload
 from kprof_pipeline.schema.errors import InputError, suggest
 from kprof_pipeline.schema.results import Problem
 from kprof_pipeline.store.blobs import blob_fault
@@ -33,6 +35,18 @@ class TraceSet:
     """The shapes and calls that the tracer saw of a definition when it kept no workload to carry them."""
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and searching a growing set for some would take longer than reading it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -> TraceSet:
     """Read a trace set. A bad record becomes one of `.problems`, and the rest loads.
 
@@ -52,10 +66,11 @@ def load_trace_set(path: str | os.PathLike[str], *, check_blobs: bool = False) -
     reader.read_definitions()
     if not reader.found.definitions and not reader.found.problems:
         reader.found.problems.append(Problem(file="definitions", message="the folder has no .json file"))
-    reader.read_workloads(check_blobs)
-    reader.read_counts()
-    reader.read_solutions()
-    reader.read_evaluations()
+    with _collector_paused():
+        reader.read_workloads(check_blobs)
+        reader.read_counts()
+        reader.read_solutions()
+        reader.read_evaluations()
     return reader.found
 
 
@@ -71,6 +86,7 @@ class _Reader:
         self.found = found
         self._file = ""
         self._line = 0
+        self._sound_forms: set[tuple[object, ...]] = set()
 
     def _complain(self, message: str) -> None:
         self.found.problems.append(Problem(file=self._file, line=self._line, message=message))
@@ -96,27 +112,37 @@ class _Reader:
             self._complain(f'definition "{name}" is not in the set. {suggest(name, self.found.definitions)}')
         return self.found.definitions.get(name)
 
+    def _mismatch(self, definition: Definition, workload: Workload) -> str | None:
+        """Workloads mostly differ only in the sizes of var axes, and then one check holds for all."""
+        form = definition.name, *workload.axes, None, *workload.inputs, *map(type, workload.inputs.values())
+        if form in self._sound_forms:
+            return None
+        if not (mismatch := workload.mismatch(definition)) and workload.axes.keys().isdisjoint(definition.const_axes):
+            self._sound_forms.add(form)
+        return mismatch
+
     def read_definitions(self) -> None:
         for definition in self._records(Definition, "definitions", ".json"):
             if self.found.definitions.setdefault(definition.name, definition) is not definition:
                 self._complain(f'an earlier file already defines "{definition.name}"')
 
     def read_workloads(self, check_blobs: bool) -> None:
-        seen = set()
+        uuids: dict[str, set[str]] = {name: set() for name in self.found.definitions}
         for trace in self._records(Trace, "workloads", ".jsonl"):
             if not (definition := self._definition(trace.definition)):
                 continue
-            key = trace.definition, trace.workload.uuid
+            workload, seen = trace.workload, uuids[trace.definition]
             if trace.evaluation:
                 self._complain("an evaluation belongs in traces/, not in workloads/")
-            elif mismatch := trace.workload.mismatch(definition):
+            elif mismatch := self._mismatch(definition, workload):
                 self._complain(mismatch)
-            elif key in seen:
-                self._complain(f'an earlier workload of {definition.name} already has the uuid "{key[1]}"')
+            elif workload.uuid in seen:
+                self._complain(f'an earlier workload of {definition.name} already has the uuid "{workload.uuid}"')
             else:
-                seen.add(key)
+                seen.add(workload.uuid)
+                trace.compact()
                 self.found.workloads.setdefault(trace.definition, []).append(trace)
-                if check_blobs and (fault := blob_fault(self.found.root, definition, trace.workload)):
+                if check_blobs and (fault := blob_fault(self.found.root, definition, workload)):
                     self._complain(fault)
 
     def read_counts(self) -> None:

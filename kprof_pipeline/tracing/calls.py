@@ -15,9 +15,8 @@ import numpy as np
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.definition import DType, TensorSpec
 from kprof_pipeline.schema.errors import suggest
-from kprof_pipeline.schema.trace import RandomInput, ScalarInput
+from kprof_pipeline.schema.trace import RANDOM, ScalarInput
 
-_RANDOM = RandomInput()
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 
 
@@ -70,6 +69,13 @@ def bind_as_declared(
             return bind(definition, (), {name: value for name, value in call.arguments.items() if name in wanted})
         return bind(definition, call.args, call.kwargs)
     return None
+
+
+def declared_defaults(function: Callable[..., Any] | None) -> dict[str, Any]:
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
+        return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+    return {}
 
 
 def _scalar(name: str, dtype: DType, value: Any) -> bool | int | float:
@@ -142,6 +148,6 @@ class Describer:
                 continue
             self._measure(name, spec, value, sizes)
             if name in self._definition.inputs:
-                inputs[name] = _RANDOM
+                inputs[name] = RANDOM
         self._complete(sizes)
         return Workload(uuid="?", axes={axis: sizes[axis] for axis in self._var_axes}, inputs=inputs)
