@@ -3,6 +3,7 @@
 import importlib.util
 from pathlib import Path
 
+from kprof_pipeline.programs.op_file import read_op_file
 from kprof_pipeline.programs.prompts import read_prompts
 from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.trace_config import ModelTrace, OpTrace, ScriptTrace, TraceSource
@@ -31,3 +32,5 @@ def check_program(trace: TraceSource) -> None:
         raise InputError(f"trace.cwd: {trace.cwd} is not a folder. Check the path.")
     if isinstance(trace, ModelTrace):
         _check_model(trace)
+    if isinstance(trace, OpTrace):
+        read_op_file(Path(trace.files["reference"]))
