@@ -12,6 +12,7 @@ FLATTENS = "rows:flattened"
 """The tag of a definition whose matrices may be passed with any number of leading dimensions."""
 
 _FLOATS = (DType.BFLOAT16, DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)
+_RMSNORM_NAME = re.compile(r"rmsnorm_d([1-9][0-9]{0,8})")
 _OUTPUT_NAMES = ("out", "output")
 _RMSNORM = """import torch
 
@@ -81,16 +82,26 @@ def _silu_and_mul(tensors: Sequence[Any]) -> Definition:
     )
 
 
+def input_names(name: str) -> tuple[str, ...]:
+    """The inputs that a definition of this name may have. There are none if the name is not known."""
+    if _RMSNORM_NAME.fullmatch(name):
+        return "x", "weight", "eps"
+    return ("x", "gate", "up") if name == "silu_and_mul" else ()
+
+
 def definition(
-    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], is_tensor: Callable[[Any], bool]
-) -> Definition | None:
-    """The definition that fits a call of this name, or None if the name is not known. Raises MisfitError."""
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    is_tensor: Callable[[Any], bool],
+) -> Definition:
+    """The definition that fits a call, given the defaults of the function called. Raises MisfitError."""
     in_order = sorted(kwargs, key=lambda key: (key not in ("x", "gate"), key in ("weight", "up")))
     values = [*args, *(kwargs[key] for key in in_order if key not in _OUTPUT_NAMES)]
     tensors = [value for value in values if is_tensor(value)]
-    if match := re.fullmatch(r"rmsnorm_d([1-9]\d{0,8})", name, re.ASCII):
-        return _rmsnorm(name, int(match[1]), tensors[:2], any(isinstance(value, float) for value in values))
-    if name == "silu_and_mul":
-        # A second tensor of another shape is the output.
-        return _silu_and_mul([tensor for tensor in tensors[:2] if tensor.shape == tensors[0].shape])
-    return None
+    if match := _RMSNORM_NAME.fullmatch(name):
+        epsilons = [*args[2:3], *(kwargs.get(key, defaults.get(key)) for key in ("eps", "epsilon"))]
+        return _rmsnorm(name, int(match[1]), tensors[:2], any(isinstance(value, float) for value in epsilons))
+    # A second tensor of another shape is the output.
+    return _silu_and_mul([tensor for tensor in tensors[:2] if tensor.shape == tensors[0].shape])

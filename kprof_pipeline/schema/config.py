@@ -1,9 +1,10 @@
 """The config. Every key is declared once, here or in the file of its group. `conf/` holds the values."""
 
+import re
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from kprof_pipeline.schema.definition import STREAMS_WEIGHTS, Definition
 from kprof_pipeline.schema.errors import InputError, describe, suggest
@@ -27,8 +28,16 @@ Policy = Literal[
 ]
 
 
+def _check_policy(name: str) -> str:
+    if name not in get_args(Policy) and not re.fullmatch(r"\w+(\.\w+)*(?<!\.py):.+", name):
+        advice = "One of your own is MODULE:NAME, with a module that Python can import."
+        raise ValueError(f'there is no policy "{name}". {suggest(name, get_args(Policy))} {advice}')
+    return name
+
+
 class DedupConfig(Section):
-    policy: Policy = "auto"
+    policy: Annotated[str, AfterValidator(_check_policy)] = "auto"
+    """A `Policy`, or MODULE:NAME for one that a module of the user's registers."""
     k: PositiveInt = 1
     """How many to keep: in all for keep_first_k, and of each kind for keep_first_k_by_axes and attention."""
     share: Share = 0.95

@@ -25,8 +25,11 @@ LOCK_WAIT_S = 30.0
 
 
 @contextlib.contextmanager
-def locked(root: Path) -> Iterator[None]:
-    """Keeps other processes out, but not other threads. Unlike flock, this lock does not pass to a forked child."""
+def locked(root: Path) -> Iterator[tuple[int, ...]]:
+    """Keeps other processes out, but not other threads. Unlike flock, this lock does not pass to a forked child.
+
+    Gives a stamp that changes if the set is deleted and made again.
+    """
     (root / "definitions").mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + LOCK_WAIT_S
     with (root / ".lock").open("a") as file:
@@ -38,7 +41,7 @@ def locked(root: Path) -> Iterator[None]:
                 if time.monotonic() > deadline:
                     raise TimeoutError(errno.ETIMEDOUT, "another process does not release its lock") from None
                 time.sleep(0.005)
-        yield
+        yield _stamp(root / ".lock")
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

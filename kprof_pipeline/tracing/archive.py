@@ -42,6 +42,7 @@ class Archive:
         self._root, self._notices = root, notices
         self.blobs = BlobStore(root, int(min(budget_gb * 1e9, 1 << 62)), self._say_dumps_stop)
         self._accounts: dict[Recorder, _Account] = {}
+        self._stamp: tuple[int, ...] = ()
 
     def _say_dumps_stop(self, reason: str) -> None:
         self._notices.once("dumps", f"inputs are no longer dumped, as {reason}. Shapes and counts are still recorded.")
@@ -123,7 +124,10 @@ class Archive:
         if not due:
             return
         try:
-            with locked(self._root):
+            with locked(self._root) as stamp:
+                for account in self._accounts.values() if stamp != self._stamp else ():
+                    account.shelves.clear()
+                self._stamp = stamp
                 for recorder, account in due.items():
                     try:
                         self._settle(recorder, account, final=final)
@@ -133,6 +137,9 @@ class Archive:
                     except Exception as error:  # noqa: BLE001 - a policy of the user's
                         self._accounts[recorder] = _Account()
                         self._notices.failure(f"calls of {recorder.definition.name} are not recorded", error)
+                    except BaseException:  # Ctrl-C, after which the calls are written again
+                        account.shelves.clear()
+                        raise
         except OSError as error:
             self._say_unwritable(error)
         self._shed()

@@ -17,7 +17,7 @@ PERIOD_S = 0.4
 _LAST_WORDS_S = 5.0
 
 # One for the process, since its threads would all be let through the set's own lock.
-_writing = threading.Lock()
+_writing = threading.RLock()
 _writer: int | None = None
 _stop: threading.Event | None = None
 _is_worker = "--multiprocessing-fork" in sys.orig_argv
@@ -82,13 +82,23 @@ def _catch_sigterm() -> None:
             _catches_sigterm = True
 
 
+def _prepare_fork() -> None:
+    """A child goes on counting calls that its parent met, so those go into the set first. It inherits no open draft."""
+    _writing.acquire()
+    _flush_all()
+
+
+def _resume_in_parent() -> None:
+    _writing.release()
+
+
 def _start_over_in_child() -> None:
     global _writing, _writer, _stop, _is_worker, _catches_sigterm
     if _catches_sigterm:  # the pipe leads to the parent
         handler = signal.getsignal(signal.SIGTERM)
         faulthandler.unregister(signal.SIGTERM)
         signal.signal(signal.SIGTERM, handler)
-    _writing, _writer, _stop, _is_worker, _catches_sigterm = threading.Lock(), None, None, True, False
+    _writing, _writer, _stop, _is_worker, _catches_sigterm = threading.RLock(), None, None, True, False
     for runtime in stack.runtimes:
         runtime.disown()
     _follow_stack()
@@ -108,8 +118,7 @@ def _hook_exits() -> None:
     # Forked workers leave through os._exit, which has no hook.
     os._exit = flush_and_exit
     atexit.register(_flush_all, final=True)
-    # A child goes on counting calls of workloads that its parent met, so those must be in the set first.
-    os.register_at_fork(before=_flush_all, after_in_child=_start_over_in_child)
+    os.register_at_fork(before=_prepare_fork, after_in_parent=_resume_in_parent, after_in_child=_start_over_in_child)
 
 
 def _in_worker() -> bool:

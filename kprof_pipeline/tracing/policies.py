@@ -18,6 +18,7 @@ from kprof_pipeline.schema.config import DedupConfig
 from kprof_pipeline.schema.errors import InputError, suggest
 from kprof_pipeline.tracing.heirs import bequeath
 from kprof_pipeline.tracing.options import check_registration, option_parameters
+from kprof_pipeline.tracing.remote import ask_child
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -28,13 +29,15 @@ def _shape(definition: Definition, workload: Workload) -> Hashable:
 
 
 def _mean_lengths(definition: Definition, workload: Workload) -> Hashable:
-    """The number of sequences with their mean query and KV lengths, or the shape if this is not attention."""
+    """The mean query and KV lengths of the sequences, or the shape if this is not attention."""
     axes = definition.const_axes | workload.axes
+    if "q_len" in axes and "kv_len" in axes:
+        return "mean", axes["q_len"], axes["kv_len"]
     sequences = axes["len_indptr"] - 1 if "len_indptr" in axes else axes.get("batch_size", 0)
     kv_tokens = axes["num_kv_indices"] * axes.get("page_size", 1) if "num_kv_indices" in axes else axes.get("total_kv")
     if sequences < 1 or kv_tokens is None:
         return _shape(definition, workload)
-    return "mean", sequences, round(axes.get("total_q", sequences) / sequences), round(kv_tokens / sequences)
+    return "mean", round(axes.get("total_q", sequences) / sequences), round(kv_tokens / sequences)
 
 
 def _top_traffic(definition: Definition, traces: Sequence[Trace], share: float = 0.95) -> Iterable[int]:
@@ -135,7 +138,8 @@ def filter_policy(name: str) -> FilterPolicy:
 
 def deduplicate(definition: Definition, traces: Sequence[Trace], config: DedupConfig) -> list[Trace]:
     """The workloads that the policy keeps, in order. Each dropped one's calls go to the kept one nearest in size."""
-    chosen = sorted(set(filter_policy(config.policy)(definition, traces, config)))
+    policy = ask_child if ":" in config.policy else POLICIES[config.policy]
+    chosen = sorted(set(policy(definition, traces, config)))
     if config.limit:
         chosen = sorted(chosen, key=lambda position: -work(definition, traces[position]))[: config.limit]
     return bequeath(definition, traces, chosen)

@@ -31,7 +31,7 @@ class Recorder:
         self._dump = dump_policy(config.input_dump_policy)
         # The set has the last word, when it is written. This filter only saves copying values that it would refuse.
         self._filter = self.new_filter()
-        self._tallies: weakref.WeakSet[Tally] = weakref.WeakSet()
+        self._tallies: set[weakref.ref[Tally]] = set()
         self._known: dict[Hashable, Tally] = {}
         self._dumped: set[Hashable] = set()
 
@@ -69,7 +69,7 @@ class Recorder:
             self._known.clear()
         self.outbox.append((entry, 1))
         tally = self._known[key] = Tally.start(entry, self.outbox)
-        self._tallies.add(tally)
+        self._tallies.add(weakref.ref(tally, self._tallies.discard))
         return tally
 
     def record(self, values: Sequence[Any]) -> Tally | None:
@@ -95,8 +95,12 @@ class Recorder:
         return None
 
     def collect(self) -> list[tuple[Entry, int]]:
-        """The calls since the last time, new ones in the order in which they came."""
-        for tally in list(self._tallies):
-            tally.report()
+        """The calls since the last time, new ones in the order in which they came.
+
+        It may run while another thread records: copying a set and taking from a deque are single steps.
+        """
+        for reference in self._tallies.copy():
+            if tally := reference():
+                tally.report()
         self.held_bytes = 0
         return [self.outbox.popleft() for _ in range(len(self.outbox))]

@@ -1,5 +1,6 @@
 """A runtime records calls into one trace set while it is on top of the stack."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -7,13 +8,14 @@ from typing import Any, Self
 
 from kprof_pipeline.catalog import named
 from kprof_pipeline.schema import Definition
-from kprof_pipeline.schema.errors import InputError, suggest
+from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.store.files import user_path
-from kprof_pipeline.store.trace_set import TraceSet, read_definitions
+from kprof_pipeline.store.trace_set import TraceSet
 from kprof_pipeline.tracing import stack
 from kprof_pipeline.tracing.archive import Archive, same_operation
-from kprof_pipeline.tracing.calls import MismatchError, bind, bind_as_declared, is_stand_in, is_tensor
+from kprof_pipeline.tracing.calls import MismatchError, bind, bind_as_declared, is_stand_in
 from kprof_pipeline.tracing.config import Configs, as_registry
+from kprof_pipeline.tracing.library import Library
 from kprof_pipeline.tracing.lifecycle import turn_to_write
 from kprof_pipeline.tracing.notices import Notices
 from kprof_pipeline.tracing.recorder import Recorder
@@ -30,15 +32,11 @@ Place = str | os.PathLike[str] | None
 
 
 def _budget_gb(given: float | None) -> float:
-    source, value = "disk_budget_gb", given
-    if given is None:
-        source = "KPROF_DISK_BUDGET_GB"
-        value = os.environ.get(source) or DEFAULT_BUDGET_GB  # type: ignore[assignment]
-    try:
-        if (budget := float(value)) >= 0:  # type: ignore[arg-type]
-            return budget
-    except (TypeError, ValueError):
-        pass
+    value = (os.environ.get("KPROF_DISK_BUDGET_GB") or DEFAULT_BUDGET_GB) if given is None else given
+    with contextlib.suppress(TypeError, ValueError):
+        if float(value) >= 0:
+            return float(value)
+    source = "KPROF_DISK_BUDGET_GB" if given is None else "disk_budget_gb"
     raise InputError(f"{source} is {value!r}. Give a number of gigabytes, 0 or more.")
 
 
@@ -61,8 +59,8 @@ class TracingRuntime:
         self._archive = Archive(self.dataset_path, _budget_gb(disk_budget_gb), self.notices)
         self._lock = threading.RLock()
         self._recorders: dict[str, Recorder] = {}
-        self._stored: dict[str, Definition] = {}
-        self._looked_up: set[str] = set()
+        self._library = Library(self.dataset_path, self.notices)
+        self._library.check(self._configs.per_definition, complete=not capture)
 
     @property
     def warnings(self) -> list[str]:
@@ -96,8 +94,7 @@ class TracingRuntime:
     def write(self, *, final: bool) -> None:
         with turn_to_write() as granted:
             if granted:
-                with self._lock:
-                    calls = {recorder: recorder.collect() for recorder in self._recorders.values()}
+                calls = {recorder: recorder.collect() for recorder in list(self._recorders.values())}
                 self._archive.write(calls, final=final)
 
     def disown(self) -> None:
@@ -107,15 +104,9 @@ class TracingRuntime:
             recorder.collect()
         self._archive.disown()
 
-    def _in_set(self, name: str) -> Definition | None:
-        if name not in self._stored and name not in self._looked_up:
-            self._looked_up.add(name)
-            self._stored = read_definitions(self.dataset_path).definitions
-        return self._stored.get(name)
-
     def _recorder(self, definition: Definition) -> Recorder | None:
         if (name := definition.name) not in self._recorders and (config := self._configs.get(name)):
-            stored = self._in_set(name) or definition
+            stored = self._library.stored.get(name, definition)
             self._recorders[name] = Recorder(
                 stored, config, self._archive.blobs, self.notices, flatten=named.FLATTENS in stored.tags
             )
@@ -127,7 +118,13 @@ class TracingRuntime:
     def _guarded(self, name: str, attempt: Callable[[], Tally | None]) -> Tally | None:
         try:
             with self._lock:
-                tally = attempt()
+                is_first = name not in self._recorders
+                try:
+                    tally = attempt()
+                except MismatchError:
+                    if is_first:  # a refused call must not settle what the name means
+                        self._recorders.pop(name, None)
+                    raise
                 held_bytes = sum(recorder.held_bytes for recorder in self._recorders.values())
                 entries = len(self._recorders[name].outbox) if name in self._recorders else 0
             if held_bytes > _MOST_HELD_BYTES or entries > _MOST_HELD_ENTRIES:
@@ -151,18 +148,12 @@ class TracingRuntime:
 
         return self._guarded(definition.name, attempt)
 
-    def _definition(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Definition | None:
-        if name in self._recorders:
-            return self._recorders[name].definition
-        if found := self._in_set(name) or named.definition(name, args, kwargs, is_tensor):
-            return found
-        if (name, "unknown") not in self.notices.given:
-            advice = suggest(name, [*self._stored, *named.EXAMPLES])
-            message = (
-                f'"{name}" has no definition in {self.dataset_path} or the catalog, so it is not recorded. {advice}'
-            )
-            self.notices.once((name, "unknown"), message)
-        return None
+    def _open(
+        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], function: Callable[..., Any] | None
+    ) -> Recorder | None:
+        if not self._configs.get(name) or not self._library.knows(name):
+            return None
+        return self._recorder(self._library.for_call(name, args, kwargs, function))
 
     def collect(
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], function: Callable[..., Any] | None = None
@@ -170,15 +161,14 @@ class TracingRuntime:
         """Records a call of a definition that is known by name, and never raises. `function` is the one called."""
 
         def attempt() -> Tally | None:
-            if not self._configs.get(name) or any(map(is_stand_in, (*args, *kwargs.values()))):
+            if any(map(is_stand_in, (*args, *kwargs.values()))):
                 return None
-            definition = self._definition(name, args, kwargs)
-            if not definition or not (recorder := self._recorder(definition)):
+            if not (recorder := self._recorders.get(name) or self._open(name, args, kwargs, function)):
                 return None
             try:
-                values, depends_on = bind(definition, args, kwargs), None
+                values, depends_on = bind(recorder.definition, args, kwargs), None
             except MismatchError:
-                if not (declared := bind_as_declared(definition, function, args, kwargs)):
+                if not (declared := bind_as_declared(recorder.definition, function, args, kwargs)):
                     raise
                 values, depends_on = declared, function
             if tally := recorder.record(values):

@@ -76,3 +76,16 @@ def test_attention_keeps_one_for_each_mean_length(tokens):
         definition, [Trace(definition="d", workload=w) for w in workloads], DedupConfig(policy="attention")
     )
     assert [trace.workload.uuid for trace in found] == ["0", "2", "3"]
+
+
+def test_the_limit_keeps_the_heaviest_of_those_chosen():
+    shapes = [(1, 5000), (1000, 2), (2, 1), (40, 1), (9000, 9)]
+    assert kept(shapes, policy="keep_first_k", k=4, limit=2) == [(1, 5001), (1000, 12)]
+
+
+@pytest.mark.parametrize(("axis", "lengths"), [("total_kv", (100, 200, 100)), ("kv_len", (50, 50, 25))])
+def test_attention_goes_by_means_whatever_the_batch(axis, lengths):
+    definition = NORM.model_copy(update={"axes": dict.fromkeys(["batch_size", "q_len", axis], NORM.axes["rows"])})
+    sizes = [{"batch_size": batch, "q_len": 1, axis: n} for batch, n in zip((2, 4, 4), lengths, strict=True)]
+    found = [Trace(definition="d", workload=Workload(uuid="u", axes=axes, inputs={})) for axes in sizes]
+    assert POLICIES["attention"](definition, found, DedupConfig()) == [0, 2]
