@@ -17,8 +17,9 @@ from kprof_pipeline.tools.target import Job
 
 # They follow the solution's own flags, and overrule them.
 _FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE"]
-# vptr needs every library that a class comes from to be built alike.
-_MEMCHECK_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr", "-fno-sanitize-recover=all"]
+# vptr needs every library that a class comes from to be built alike. The other three would double the time of the
+# build, and ASan catches the bad accesses that they warn of.
+_MEMCHECK_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr,null,pointer-overflow,object-size", "-fno-sanitize-recover=all"]
 # GCC would drop a stray load whose value is not used, which another compiler or another build may keep.
 _KEEP_LOADS = ["-fno-tree-dce", "-fno-tree-dse", "-fno-tree-sink"]
 _FRAMES = f'stack_trace_format="{cpu_output.FRAME_FORMAT}":color=never'

@@ -6,6 +6,7 @@ Inputs are made on the CPU and copied, so the only GPU kernels that it launches 
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import sys
 import traceback
@@ -99,6 +100,7 @@ def main() -> None:
         # The compiler must not run under the sanitizer.
         del os.environ["LD_PRELOAD"]
     torch.set_grad_enabled(False)
+    gc.freeze()  # collecting PyTorch's objects at the exit would take a third of a short check
     try:
         harness.run()
     except UnavailableError as error:
