@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof_pipeline.schema.errors import tail
 from kprof_pipeline.schema.findings import SanitizerType
 from kprof_pipeline.system import compilers
+from kprof_pipeline.system.processes import describe_exit
 from kprof_pipeline.tools import cpu_output
 from kprof_pipeline.tools.check import Check, Reading, SkipError
 from kprof_pipeline.tools.launch import Outcome
@@ -19,7 +21,11 @@ from kprof_pipeline.tools.target import Job
 _FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE"]
 # vptr needs every library that a class comes from to be built alike. The other three would double the time of the
 # build, and ASan catches the bad accesses that they warn of.
-_MEMCHECK_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize=vptr,null,pointer-overflow,object-size", "-fno-sanitize-recover=all"]
+_MEMCHECK_FLAGS = [
+    "-fsanitize=address,undefined",
+    "-fno-sanitize=vptr,null,pointer-overflow,object-size",
+    "-fno-sanitize-recover=all",
+]
 # GCC would drop a stray load whose value is not used, which another compiler or another build may keep.
 _KEEP_LOADS = ["-fno-tree-dce", "-fno-tree-dse", "-fno-tree-sink"]
 _FRAMES = f'stack_trace_format="{cpu_output.FRAME_FORMAT}":color=never'
@@ -97,7 +103,14 @@ def _racecheck() -> Setup:
 SETUPS: dict[SanitizerType, Callable[[], Setup]] = {"memcheck": _memcheck, "racecheck": _racecheck}
 
 
+def does_not_start(code: int, output: str) -> str:
+    said = f" It printed: {tail(output, 300)}" if output.strip() else ""
+    return f"Python {describe_exit(code)} with the sanitizer's runtime loaded. Try another compiler, with CXX.{said}"
+
+
 def _read(kind: SanitizerType, sources: Sequence[str], outcome: Outcome) -> Reading:
+    if outcome.code and not outcome.progress.started:
+        raise SkipError(does_not_start(outcome.code, outcome.output))
     findings = cpu_output.parse(outcome.output, sources, outcome.progress.extents)
     # A header from elsewhere can bring OpenMP in unseen.
     if kind == "racecheck" and findings and _ARCHER_IS_ON not in outcome.output and "omp.so" in outcome.output:

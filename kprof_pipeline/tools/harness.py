@@ -79,15 +79,16 @@ class Harness:
 
     def run(self) -> None:
         job, target = self._job, self._job.target
+        self.tell(started=True)
         if job.runtime_symbol and not hasattr(ctypes.CDLL(None), job.runtime_symbol):
             raise UnavailableError("needs the sanitizer's runtime library, which did not load")
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
         kernel = load_kernel(target.entrant.solution, target.definition, target.machine)
+        self.tell(built=True)
         if job.mode == "profiled":
             # A first call compiles and tunes, and launches kernels that later calls do not.
             self._call(kernel, job.workloads[0])
-        self.tell(built=True)
         for workload in job.workloads:
             self._call(kernel, workload, profiled=job.mode == "profiled")
             self.tell(running=None, done=[*self._progress.done, workload.uuid])

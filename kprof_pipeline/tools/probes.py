@@ -56,7 +56,7 @@ def cpu_sanitizer(kind: SanitizerType, source: str, *, faulty: bool) -> str | No
     if cpu_output.parse(ended.output, ()):
         return None if faulty else "it reports a fault in sound code"
     if ended.code != 0:
-        return f"it does not run: {tail(ended.output, 200)}"
+        return cpu_sanitizers.does_not_start(ended.code, ended.output) if ended.code else "it hangs"
     return "it misses a planted fault" if faulty else None
 
 

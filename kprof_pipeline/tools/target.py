@@ -49,6 +49,7 @@ class Extent(BaseModel):
 
 
 class Progress(BaseModel):
+    started: bool = False
     built: bool = False
     running: str | None = None
     """The workload whose call has begun."""

@@ -87,6 +87,9 @@ def test_what_cannot_be_checked_is_skipped_with_the_reason(cpu, monkeypatch):
     native = target(cpu, "races")
     assert "no counterpart" in reason(native, "initcheck") and "no counterpart" in reason(native, "synccheck")
     assert "language is python" in reason(native.model_copy(update={"entrant": entrant("run = abs")}), "memcheck")
+    with monkeypatch.context() as patch:
+        patch.setattr(cpu_sanitizers, "_ASAN_OPTIONS", "detect_leaks=neither")
+        assert "Try another compiler" in reason(native, "memcheck")
     monkeypatch.setattr(cpu_sanitizers, "archer", lambda: None)
     assert "libomp-dev" in reason(native, "racecheck")
     monkeypatch.setenv("CXX", "no-such-compiler")
