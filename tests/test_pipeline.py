@@ -59,7 +59,7 @@ def default_run(tmp_path_factory):
     write(home / "torch.py", "raise ImportError('a file in the current folder was imported')")
     command = re.search(r"^kprof (.*my_norm.*)$", (ROOT / "README.md").read_text(), re.MULTILINE)[1]
     done = subprocess.run(
-        [home / "env/bin/kprof", *shlex.split(command), *QUICK],
+        [home / "env/bin/kprof", *shlex.split(command), *QUICK, "profile.leaders=4"],
         cwd=home,
         env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
         capture_output=True,
