@@ -72,7 +72,7 @@ def _thinned(points: list[Point]) -> list[Point]:
     return [ordered[at * (len(points) - 1) // max(count - 1, 1)] for at in range(count)]
 
 
-def _plot(axes: "Axes", series: Series, colour: str, marker: str, *, joined: bool) -> None:
+def _plot(axes: "Axes", series: Series, colour: str, marker: str, layer: int, *, joined: bool) -> None:
     points = _thinned(series.points)
     bars = [(point.x, *point.interval) for point in points if point.interval]
     if bars:
@@ -87,7 +87,7 @@ def _plot(axes: "Axes", series: Series, colour: str, marker: str, *, joined: boo
         markerfacecolor="none" if series.role == "baseline" else colour,
         linestyle=style,
         linewidth=1.5,
-        zorder=3 if series.role == "solution" else 2,
+        zorder=layer,
     )
 
 
@@ -126,10 +126,10 @@ def draw(chart: Chart, number: int) -> Drawing:
     with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": str(number)}]):
         figure = Figure(figsize=(4.6, 2.7))
         axes, legend, solutions = figure.add_axes((0.125, 0.085, 0.845, 0.895)), [], 0
-        for series in chart.series:
+        for at, series in enumerate(chart.series):
             colour, marker, symbol = _SPECIAL_PENS.get(series.role, _PENS[solutions % len(_PENS)])
             solutions += series.role == "solution"
-            _plot(axes, series, colour, marker, joined=chart.joined)
+            _plot(axes, series, colour, marker, 100 - at, joined=chart.joined)  # the first lies on top
             legend.append((series.name, colour, symbol))
         _frame(axes, chart)
         text = io.StringIO()

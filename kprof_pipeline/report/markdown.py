@@ -11,7 +11,8 @@ MOST_BYTES = 60_000
 # Tried in turn until the page fits: the most rows of a table, the same when it is folded, and the longest text.
 _LIMITS = ((100, 60, 600), (100, 15, 300), (40, 5, 200), (10, 3, 120), (3, 1, 60), (1, 1, 20))
 # An underscore inside a word starts nothing, and names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|(?<!&)#|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|(?<!&)#|^[-+=]|:(?=//)|(?<=www)\.")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 class _Writer:
@@ -22,7 +23,7 @@ class _Writer:
         """Text that stays text: no markup, table cell or link can start in it."""
         flat = clipped(" ".join(printable(text).split()), self._length)
         flat = flat.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "&#64;")
-        return _MARKUP.sub(r"\\\g<0>", flat)
+        return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", flat))
 
     def _rest(self, count: int, most: int) -> list[str]:
         return [f"The first {most:,} of {count:,}. report.html has them all."] if count > most else []

@@ -42,7 +42,7 @@ def test_the_programs_own_code_can_be_the_answer_or_the_exception():
 
 def test_a_kernel_that_is_wrong_or_unsafe_anywhere_wins_nowhere():
     said = answer({"safe": 0.5, "unsafe": 0.1, "wrong": [0.1, "TIMEOUT"]}, sanitizer=[check("unsafe", "findings")])
-    assert "safe is the fastest" in said and "findings rule out unsafe" in said and "wins" not in said
+    assert "Use safe: " in said and "findings rule out unsafe" in said and "wins" not in said
     assert "Keep the reference" in answer({"unsafe": 0.1}, sanitizer=[check("unsafe", "findings")])
 
 
@@ -108,6 +108,6 @@ def test_what_was_not_measured_end_to_end_says_why_and_wrong_logits_warn():
     summary.end_to_end.logits.agree = False
     assert "The logits do not agree" in markdown.render(view_of(summary))
     summary.end_to_end = EndToEnd(predicted_speedup=1.2, reason="the script exited with 1")
-    assert "was not measured: the script exited with 1\\. The prediction is 1.20x" in markdown.render(view_of(summary))
+    assert "was not measured: the script exited with 1. The prediction is 1.20x" in markdown.render(view_of(summary))
     summary.end_to_end = EndToEnd()
     assert "End to end" not in markdown.render(view_of(summary))

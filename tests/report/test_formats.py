@@ -62,6 +62,7 @@ RENDERERS = {
 @pytest.mark.parametrize("kind", RENDERERS)
 @settings(max_examples=25)
 @given(text=MARKUP)
+@example(text="1. a")
 @example(text="<script>alert(1)</script> [a](b) | ![i](j) &amp;")
 def test_users_text_stays_text_in_pages(kind, text):
     plain, page = (Page(RENDERERS[kind](view_of(summary_with(each)))) for each in ("plain", text))

@@ -12,7 +12,7 @@ SMALL = ("device=cpu", "bench.threads=1", "bench.max_processes=5", "trace=datase
 
 def test_a_kernel_that_became_slow_fails_the_gate_and_the_comparison(kprof, tmp_path, small_set):
     again, gate, plain, strict = (line.split(" ", 1)[1] for line in re.findall(r"^kprof .*", PAGE, re.MULTILINE))
-    terms = [*shlex.split(gate), *SMALL, "solutions=[my_norm]", "dedup.policy=keep_first"]
+    terms = [*shlex.split(gate), *SMALL, "dedup.policy=keep_first"]
     write(tmp_path / "my_norm.py", NORM)
     old = kprof(*terms, "fail_on=[incorrect]")
     # Hundreds of times as slow, which no load on the machine can hide.

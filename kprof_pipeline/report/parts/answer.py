@@ -46,7 +46,10 @@ def _winner(winner: Standing, subject: Subject) -> Answer:
     if rival and not _leads(winner, rival, subject.results):
         close = f"{rival.solution} is too close to tell apart"
         return Answer(winner.solution, f"Use {winner.solution}: {speed}. {close}.", winner, close, "good")
-    return Answer(winner.solution, f"{winner.solution} is the fastest: {speed}.", winner, tone="good")
+    # One that is unsafe, or too noisy for a verdict, may have the better figure.
+    is_fastest = all((each.speedup or 0) <= (winner.speedup or 0) for each in subject.standings)
+    claim = f"{winner.solution} is the fastest" if is_fastest else f"Use {winner.solution}"
+    return Answer(winner.solution, f"{claim}: {speed}.", winner, tone="good")
 
 
 def _choose(subject: Subject) -> Answer:
