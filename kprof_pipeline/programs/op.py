@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import os
 import random
 import re
 import signal
@@ -149,7 +150,9 @@ class _Operation:
 
 def _limit_time(timeout_s: float) -> None:
     def expire(*_: object) -> NoReturn:
-        raise TimeoutError(f"it took over {timeout_s:g} s. Raise trace.timeout.")
+        # An exception could be caught by the user's code.
+        os.write(2, f"trace.reference: the examples took over {timeout_s:g} s. Raise trace.timeout.\n".encode())
+        os._exit(2)
 
     signal.signal(signal.SIGALRM, expire)
     signal.setitimer(signal.ITIMER_REAL, timeout_s)

@@ -2,7 +2,7 @@
 
 from kprof_pipeline.programs.launch import launch
 from kprof_pipeline.programs.orders import Orders
-from kprof_pipeline.schema.errors import StageError, tail
+from kprof_pipeline.schema.errors import InputError, StageError, tail
 from kprof_pipeline.schema.payoff import Coverage, OperationTime
 from kprof_pipeline.schema.results import TraceRecord
 from kprof_pipeline.schema.trace_config import ModelTrace, ScriptTrace
@@ -37,6 +37,8 @@ def _run_program(context: Context) -> None:
         done = run_child(
             f"kprof_pipeline.programs.{config.trace.source}", *arguments, stdin=config.trace.model_dump_json()
         )
+    if done.returncode == 2:
+        raise InputError(tail(done.stderr, 2000))
     if done.returncode:
         raise StageError(f"the {config.trace.source} {describe_exit(done.returncode)}:\n{tail(done.stderr, 2000)}")
 

@@ -124,6 +124,12 @@ def test_such_a_mistake_starts_no_run(kprof, tmp_path):
     assert (outcome.code, outcome.run) == (2, None) and "def run" in outcome.err
 
 
+def test_examples_that_never_come_end_at_the_timeout(kprof, tmp_path):
+    path = write(tmp_path / "op.py", source(examples="while True: pass"))
+    outcome = kprof("+experiment=op", f"trace.reference={path}", "trace.timeout=0.5", "stages=[trace]")
+    assert outcome.code == 2 and "Raise trace.timeout" in outcome.err and "Traceback" not in outcome.err
+
+
 @pytest.mark.parametrize("message", SEEN_BY_RUNNING)
 def test_any_other_mistake_is_one_message(traced, monkeypatch, message):
     monkeypatch.setattr(op, "MAX_EXAMPLES", 20)
