@@ -68,6 +68,7 @@ class Ledger:
     def __init__(self, root: Path, folder: str, definition: Definition) -> None:
         self._top, self._definition = root / folder, definition
         self._stem = place_of(root, folder, definition, "")
+        self._own = [Path(f"{self._stem}.jsonl")]
         self._sheets: dict[Path, _Sheet] = {}
         self._places: dict[str, tuple[Path, int]] = {}
         self._unread: dict[Path, list[tuple[int, Trace]]] = {}
@@ -79,8 +80,11 @@ class Ledger:
         return uuid in self._places or uuid in self._added
 
     def _own_paths(self) -> Iterator[Path]:
-        yield Path(f"{self._stem}.jsonl")
-        yield from (Path(f"{self._stem}~{number:04}.jsonl") for number in itertools.count(1))
+        """The files that tracers add to, in order. They are remembered, as making a Path is slow."""
+        for number in itertools.count():
+            if number == len(self._own):
+                self._own.append(Path(f"{self._stem}~{number:04}.jsonl"))
+            yield self._own[number]
 
     def _mentions(self, path: Path) -> bool:
         spellings = [json.dumps(self._definition.name, ensure_ascii=escaped) for escaped in (True, False)]
@@ -112,7 +116,7 @@ class Ledger:
         grown = bool(self._sheets) and all([self._look_at(path) for path in list(self._sheets)])  # noqa: C419
         if not grown:
             self._start_over()
-        for path in itertools.takewhile(Path.exists, self._own_paths()):
+        for path in itertools.takewhile(Path.exists, (path for path in self._own_paths() if path not in self._sheets)):
             self._look_at(path)
         return grown
 

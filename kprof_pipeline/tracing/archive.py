@@ -87,7 +87,7 @@ class Archive:
             self.say_name_is_taken(recorder.definition.name)
             account.owed.clear()
             return
-        added = account.added if recorder.new_filter().policy.select else set()
+        added = account.added if recorder.selects else set()
         for entry, calls in self._shelf(recorder, "workloads").merge(account.owed, added).items():
             count_only(entry.workload, calls)
         account.owed.clear()

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from kprof_pipeline.tracing import stack
 
-PERIOD_S = 0.4
+PERIOD_S = 0.5
+_SWITCH_INTERVAL_S = 0.00025
 _LAST_WORDS_S = 5.0
 
 # One for the process, since its threads would all be let through the set's own lock.
@@ -55,16 +56,32 @@ def _in_background(work: Callable[[], None]) -> threading.Thread | None:
 
 def _flush_until(stop: threading.Event) -> None:
     while not stop.wait(PERIOD_S):
-        _flush_all()
+        # After each system call this thread waits for the interpreter, which a busy program yields only every 5 ms.
+        # A few definitions would then take over a second to write.
+        with _writing:
+            usual = sys.getswitchinterval()
+            if usual > _SWITCH_INTERVAL_S:
+                sys.setswitchinterval(_SWITCH_INTERVAL_S)
+            brief = sys.getswitchinterval()
+            try:
+                _flush_all()
+            finally:
+                if sys.getswitchinterval() == brief != usual:  # unless the program has set its own meanwhile
+                    sys.setswitchinterval(usual + 5e-7)  # it is cut to whole microseconds
 
 
 def _flush_and_terminate(alarm: int) -> None:
-    with contextlib.suppress(OSError):  # a program may close descriptors that it does not know
-        if os.read(alarm, 1):
-            faulthandler.unregister(signal.SIGTERM)
-            if writer := _in_background(functools.partial(_flush_all, final=True)):
-                writer.join(_LAST_WORDS_S)
-            os.kill(os.getpid(), signal.SIGTERM)
+    try:
+        rang = os.read(alarm, 1)
+    except OSError:
+        rang = b""
+    # Without a ring, the program has closed the pipe, as a daemon does. SIGTERM must still end it.
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        faulthandler.unregister(signal.SIGTERM)
+    if rang:
+        if writer := _in_background(functools.partial(_flush_all, final=True)):
+            writer.join(_LAST_WORDS_S)
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _catch_sigterm() -> None:

@@ -31,6 +31,7 @@ class Recorder:
         self._dump = dump_policy(config.input_dump_policy)
         # The set has the last word, when it is written. This filter only saves copying values that it would refuse.
         self._filter = self.new_filter()
+        self.selects = self._filter.policy.select is not None
         self._tallies: set[weakref.ref[Tally]] = set()
         self._known: dict[Hashable, Tally] = {}
         self._dumped: set[Hashable] = set()

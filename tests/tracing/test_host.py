@@ -69,6 +69,14 @@ def terminated_grandchild():
     time.sleep(60)
     os._exit(3)
 
+def daemon():
+    enable_tracing("daemon")
+    if pid := os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != -signal.SIGTERM)
+    os.closerange(3, 256)
+    for _ in range(600):
+        os.kill(os.getpid(), signal.SIGTERM), time.sleep(0.1)
+
 def killed():
     enable_tracing("killed", TracingConfig(input_dump_policy="dump_all"))
     call(1), call(1)
@@ -91,7 +99,7 @@ def full_disk():
 
 if __name__ == "__main__":
     codes = {}
-    for case in (forked_pool, spawned_pool, plain_exit, raw_fork, terminated_grandchild, killed, full_disk):
+    for case in (forked_pool, spawned_pool, plain_exit, raw_fork, terminated_grandchild, daemon, killed, full_disk):
         if not (pid := os.fork()):
             sys.exit(case())
         codes[case.__name__] = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -138,10 +146,12 @@ def test_counts_are_exact_with_threads(tmp_path):
 
 
 def test_repeats_reach_the_disk_without_a_flush(tmp_path):
+    interval = sys.getswitchinterval()
     with enable_tracing(tmp_path):
         for calls in (1, 2):
             call(1)
             wait_for(lambda calls=calls: recorded(tmp_path) == [(1, calls)])
+    wait_for(lambda: sys.getswitchinterval() == interval)
 
 
 def test_a_folder_that_cannot_be_made_is_one_warning(tmp_path):
