@@ -25,4 +25,4 @@ shard:
 end_to_end:
   enabled: true
   rounds: 10
-  logits_tolerance: 0.05
+  logits_tolerance: null

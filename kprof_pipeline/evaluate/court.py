@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from kprof_pipeline.evaluate import steps
+from kprof_pipeline.evaluate.chilling import chiller
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Limits, Worker
 from kprof_pipeline.evaluate.inputs import AS_RECORDED, Inputs
@@ -17,7 +18,6 @@ from kprof_pipeline.evaluate.nursery import Nursery
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.results import Operator, OperatorProfile
 from kprof_pipeline.system.cpu import free_memory_bytes
-from kprof_pipeline.timing.bench import flush_buffer
 
 # The reference is slow and plain by design, and the oracle also makes the inputs and compares.
 _LEAST_ORACLE_TIMEOUT_S = 30.0
@@ -42,7 +42,8 @@ class Court:
         self._home = [min(os.sched_getaffinity(0))] if self.on_cpu else []
         if self._home:
             os.sched_setaffinity(0, self._home)
-        self.cache = flush_buffer(torch.device("cpu")) if self.on_cpu and self.config.cache == "cold" else None
+        self.chill = chiller(self.config.cache) if self.on_cpu else None
+        self._flushes_all = self.config.cache == "cold" or (self.config.cache == "weights" and not self.on_cpu)
 
     def _start(self, label: str, memory: int, timeout_s: float, **setup: Any) -> Worker:
         limit = self.config.max_memory_gb * 1e9 if self.config.max_memory_gb else 0.8 * free_memory_bytes()
@@ -50,7 +51,7 @@ class Court:
         return Worker(self.nursery, Limits(timeout_s, self.config.build_timeout, int(limit)), memory, setup, label)
 
     def start_runner(self, definition: Definition, label: str) -> Worker:
-        machine, cold = self.terms.machine.model_dump(), self.config.cache == "cold"
+        machine, cold = self.terms.machine.model_dump(), self._flushes_all
         setup = {"role": "runner", "machine": machine, "backend": self.config.backend, "cold": cold}
         return self._start(
             label, self._inputs, self.config.timeout, definition=definition.model_dump(mode="json"), **setup
@@ -63,9 +64,8 @@ class Court:
 
     def start_surveyor(self) -> Worker:
         setup = {"device": self.terms.machine.device, "backend": self.config.backend}
-        return self._start(
-            "surveyor", self._inputs, _SURVEYOR_TIMEOUT_S, role="surveyor", cold=self.config.cache == "cold", **setup
-        )
+        cold = {"cold": self.config.cache != "warm", "cold_code": self._flushes_all}
+        return self._start("surveyor", self._inputs, _SURVEYOR_TIMEOUT_S, role="surveyor", **cold, **setup)
 
     def inputs(self, definition: Definition, workload: Workload, block: torch.Tensor) -> Inputs:
         return Inputs(definition, workload, self.terms.seed, Path(self.terms.dataset), block)

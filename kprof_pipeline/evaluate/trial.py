@@ -19,7 +19,6 @@ from kprof_pipeline.evaluate.messages import LARGE_BYTES
 from kprof_pipeline.evaluate.outputs import as_tensor, check_form
 from kprof_pipeline.schema import Definition, Workload
 from kprof_pipeline.schema.trace import Correctness, Status
-from kprof_pipeline.timing.bench import flush
 
 MAX_CHECKS_PER_BURST = 3
 _EVIDENCE_BYTES = 64 << 20
@@ -84,7 +83,7 @@ class Trial:
         self.inputs = court.inputs(definition, workload, self._draft)
         self._evidence = court.lay_out_evidence(self._layout, self.slots)
         self.is_large = self._layout.size_bytes >= LARGE_BYTES
-        self._cold = court.cache is not None
+        self._cold = court.chill is not None
         # With new inputs, what an earlier call left in an output is wrong already. Without, it has to be wiped.
         self._always_poison = all(place.name in self.inputs.fixed for place in self._layout.inputs)
         self.check_s = 0.0
@@ -129,8 +128,8 @@ class Trial:
             if freeze:
                 worker.park()
             feed()
-            if self._court.cache is not None:
-                flush(self._court.cache)
+            if self._court.chill:
+                self._court.chill(self._block)
             if freeze:
                 worker.wake()
             if on_gpu:

@@ -47,7 +47,8 @@ def _logits_error(generator: Generator, routing: ApplyRuntime) -> tuple[float, i
             forced.append(expected.argmax(-1, keepdim=True))
             with routing:
                 found = next(with_kernels)
-            errors = (found.float() - expected.float()).square().mean(-1).sqrt() / expected.float().std(-1)
+            # A shift of all of a token's logits changes no probability.
+            errors = (found.float() - expected.float()).std(-1) / expected.float().std(-1).clamp(min=1e-30)
             worst, count = max(worst, float(errors.nan_to_num(torch.inf).max())), count + len(errors)
     return worst, count, tokens
 
@@ -84,7 +85,7 @@ def _compare(generator: Generator, orders: Orders) -> Report:
             with context:
                 times.append(sum(_timed_ns(generator, tokens) for _ in range(repeats)) // repeats)
     passes = generator.new_tokens * len(generator.batches)
-    report.timed = f"{passes:,} decoding passes" if passes else "the forward passes"
+    report.timed = f"decoding for {passes:,} passes" if passes else "the forward pass"
     report.logits_error, report.logits_tokens, report.notes = min(error, 1e30), count, routing.warnings
     return report
 

@@ -61,7 +61,7 @@ Backend = Literal["auto", "wall", "event", "cupti", "cudagraph"]
 class BenchConfig(Section):
     backend: Backend = "auto"
     cache: Literal["warm", "cold", "weights"] = "warm"
-    """`weights` is cold for the operations that stream a model's weights or its KV cache, and warm for the others."""
+    """`weights` evicts the inputs of an operation that streams weights or a KV cache. For any other it is `warm`."""
     threads: Annotated[PositiveInt, Field(le=4096)] | None = None
     """CPU threads for every solution. None is one for each usable core."""
     baseline: Text = "reference"
@@ -80,10 +80,10 @@ class BenchConfig(Section):
     """By definition name or glob. The first that matches applies."""
 
     def for_definition(self, definition: Definition) -> "BenchConfig":
-        """These terms with a cache that is warm or cold."""
-        if self.cache != "weights":
+        """These terms with the cache state that this definition gets."""
+        if self.cache != "weights" or STREAMS_WEIGHTS in definition.tags:
             return self
-        return self.model_copy(update={"cache": "cold" if STREAMS_WEIGHTS in definition.tags else "warm"})
+        return self.model_copy(update={"cache": "warm"})
 
     @model_validator(mode="after")
     def _check_processes(self) -> Self:

@@ -116,5 +116,5 @@ class EndToEndConfig(Section):
     """Whether a model or script is run with and without the winning kernels."""
     rounds: Annotated[PositiveInt, Field(ge=2, le=1000)] = 10
     """Pairs of runs, one with the kernels and one without."""
-    logits_tolerance: Share = 0.05
-    """The most that any token's logits may be off: the root mean square of the difference, over their deviation."""
+    logits_tolerance: Share | None = None
+    """For any token: the deviation of the logits' difference, over that of the logits. None follows the dtype."""

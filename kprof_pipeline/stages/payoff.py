@@ -17,6 +17,9 @@ from kprof_pipeline.stages.context import Context
 from kprof_pipeline.store.run import RunDirectory
 from kprof_pipeline.store.trace_set import TraceSet, load_trace_set
 
+# Rounding alone puts SmolLM2's logits in bfloat16 up to 0.03 from those in float32, and two right versions 0.05 apart.
+_LOGITS_TOLERANCES = {"bfloat16": 0.1, "float16": 0.02, "float32": 0.002}
+
 
 def _calls(found: TraceSet) -> payoff.Calls:
     return {(name, t.workload.uuid): t.calls or 0 for name, traces in found.workloads.items() for t in traces}
@@ -25,7 +28,7 @@ def _calls(found: TraceSet) -> payoff.Calls:
 def _run_script(orders: Orders, threads: int | None) -> Outcome:
     """The first run warms the caches, and shows where calls and time go. The rounds come after it."""
     first = launch(orders.model_copy(update={"task": "kernels"}), threads)
-    rounds = Report(is_main=False, timed="the script, from its import of PyTorch to its end")
+    rounds = Report(is_main=False, timed="the script after its import of PyTorch")
     for number in range(orders.rounds):
         for task, times in [("original", rounds.original_ns), ("kernels", rounds.kernels_ns)][
             :: -1 if number % 2 else 1
@@ -78,8 +81,8 @@ def _measured(context: Context, outcome: Outcome, chosen: Sequence[Winner]) -> E
         result.notes.append("no call went to a kernel: calls that need gradients or are not contiguous never do")
     if sum(bool(report.routed) for report in outcome.reports) > 1:
         result.notes.append("the prediction adds up the savings of several processes, as if they ran one after another")
-    if (error := rounds.logits_error) is not None:
-        tolerance = config.end_to_end.logits_tolerance
+    if isinstance(config.trace, ModelTrace) and (error := rounds.logits_error) is not None:
+        tolerance = config.end_to_end.logits_tolerance or _LOGITS_TOLERANCES[config.trace.dtype]
         result.logits = LogitsCheck(
             tokens=rounds.logits_tokens, error=error, tolerance=tolerance, agree=error <= tolerance
         )

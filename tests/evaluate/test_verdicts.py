@@ -164,6 +164,14 @@ def test_tolerances_and_threads_can_be_set_and_the_cache_can_be_cold(cpu, tmp_pa
     assert [each.status for each in found] == ["PASSED", "INCORRECT_NUMERICAL"]
 
 
+def test_only_an_operation_that_streams_weights_has_its_inputs_evicted(cpu, tmp_path):
+    config, streaming = BenchConfig(min_processes=1, max_processes=1, cache="weights"), unary(tags=["cache:cold"])
+    assert [config.for_definition(each).cache for each in (streaming, unary())] == ["weights", "warm"]
+    with Judge(cpu, config, 0, tmp_path) as judge:
+        found = measure(judge, streaming, entrant("def run(x): return x + x", "a"), entrant("run = lambda x: x", "b"))
+    assert [each.status for each in found] == ["PASSED", "INCORRECT_NUMERICAL"]
+
+
 def test_all_33_labelled_kernels_get_their_verdict(kprof):
     folder = shared("verdicts")
     limits = ["bench.timeout=2", "bench.max_processes=5", "stages=[trace,dedup,bench,report]"]

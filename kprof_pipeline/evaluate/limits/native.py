@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import mmap
 import subprocess
-from ctypes import c_double, c_int, c_int64, c_void_p
+from ctypes import c_bool, c_double, c_int, c_int64, c_void_p
 from pathlib import Path
 from time import perf_counter
 
@@ -25,7 +25,7 @@ _COLD_BATCH_BYTES = 32 << 20
 _MULTIPLY_ADD_STEPS = 100_000
 
 
-def _build() -> ctypes.CDLL:
+def build_probes() -> ctypes.CDLL:
     if not (cxx := compilers.cxx()):
         raise UnavailableError("there is no C++ compiler: install g++ or clang++, or set CXX")
     source = SourceFile(path="probes.cpp", content=Path(__file__).with_name("probes.cpp").read_text())
@@ -39,13 +39,14 @@ def _build() -> ctypes.CDLL:
     library = ctypes.CDLL(str(folder / "probes.so"))
     library.move.argtypes, library.move.restype = [c_int, c_int, c_void_p, c_int64, c_void_p, c_int64], c_double
     library.touch.argtypes, library.touch.restype = [c_void_p, c_int64], None
+    library.evict.argtypes, library.evict.restype = [c_void_p, c_int64], c_bool
     library.gflops.argtypes, library.gflops.restype = [c_int, c_int64, c_int], c_double
     return library
 
 
 class NativeProbes:
     def __init__(self, cache: torch.Tensor | None) -> None:
-        self._library, self._cache = _build(), cache
+        self._library, self._cache = build_probes(), cache
         # Waking the other threads can cost a small call more than they save.
         self._teams = sorted({1, torch.get_num_threads()})
         self._memory = torch.empty(0, dtype=torch.uint8)

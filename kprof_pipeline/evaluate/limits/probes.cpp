@@ -111,6 +111,23 @@ void touch(char* memory, int64_t lines) {
   for (int64_t i = 0; i < lines * kLine; i += kVector) *(Words*)(memory + i) += 1;
 }
 
+// Puts these lines out of every cache, and nothing else. False on a CPU for which that is not written.
+bool evict(char* memory, int64_t lines) {
+#if defined(__x86_64__)
+  for (int64_t i = 0; i < lines; ++i) {
+#if defined(__CLFLUSHOPT__)
+    __builtin_ia32_clflushopt(memory + i * kLine);
+#else
+    __builtin_ia32_clflush(memory + i * kLine);
+#endif
+  }
+  __builtin_ia32_mfence();
+  return true;
+#else
+  return false;
+#endif
+}
+
 double gflops(int threads, int64_t steps, int bits) {
   return bits == 64 ? MultiplyAdd<double>(threads, steps) : MultiplyAdd<float>(threads, steps);
 }

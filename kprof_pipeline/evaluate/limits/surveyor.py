@@ -12,7 +12,8 @@ from kprof_pipeline.timing.bench import TIMERS, flush_buffer
 
 
 class Surveyor:
-    def __init__(self, memory: int, device: str, backend: str, cold: bool) -> None:
+    def __init__(self, memory: int, device: str, backend: str, cold: bool, cold_code: bool) -> None:
+        self._cold_code = cold_code
         self._device, self._backend, self._cold = torch.device(device), backend, cold
 
     def load(self) -> str | None:
@@ -33,7 +34,7 @@ class Surveyor:
         return None
 
     def time_small_call(self) -> int:
-        return time_once_ns(self._timer, self._small_call, self._cache)
+        return time_once_ns(self._timer, self._small_call, self._cache if self._cold_code else None)
 
     def gb_per_s(self, read_bytes: int, written_bytes: int, budget_s: float) -> float:
         return self._probes.gb_per_s(read_bytes, written_bytes, budget_s)
