@@ -93,7 +93,9 @@ def _plot(axes: "Axes", series: Series, colour: str, marker: str, layer: int, *,
 
 def _frame(axes: "Axes", chart: Chart) -> None:
     points = [point for series in chart.series for point in series.points]
-    x_limits, y_limits = _limits([point.x for point in points]), _limits([point.y for point in points])
+    # The intervals of two processes can span decades, and would flatten all else.
+    ends = [min(max(end, point.y / 2), point.y * 2) for point in points for end in point.interval or [point.y]]
+    x_limits, y_limits = _limits([point.x for point in points]), _limits(ends)
     axes.set(xscale="log", yscale="log", xlim=x_limits, ylim=y_limits)
     axes.minorticks_off()
     sizes, x_ticks = sorted({point.x for point in points}), _ticks(*x_limits, chart.units[0])

@@ -75,7 +75,7 @@ def test_a_models_report_opens_end_to_end_and_shows_every_finding(kind, capsys):
     shown = capsys.readouterr().out if kind == "terminal" else markdown.render(view_of(summary))
     expected = [
         *(
-            "decoding 32 tokens runs at 1.31x",
+            "1.31x on decoding 32 tokens",
             "1.27 to 1.35",
             "prediction was 1.36x",
             "logits agree on 32 tokens",

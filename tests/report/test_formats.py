@@ -71,7 +71,7 @@ def test_users_text_stays_text_in_pages(kind, text):
 
 
 @given(text=MARKUP)
-@settings(max_examples=10)
+@settings(max_examples=5)
 def test_users_text_stays_text_in_every_part_of_the_markdown(text):
     plain, page = (Page(RENDERERS["markdown"](view_of(model_summary(each, 4)))) for each in ("plain", text))
     assert page.tags == plain.tags

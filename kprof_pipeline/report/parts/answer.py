@@ -146,6 +146,8 @@ def table(subjects: Subjects) -> Table:
 def sentences(subject: Subject) -> list[Block]:
     answer = answer_of(subject)
     texts = [answer.sentence, *(f"But {text}." for text in exceptions(subject, answer.winner))]
+    if subject.share_of_gain is not None:
+        texts.append(f"This operation gives {percent(subject.share_of_gain)} of the program's predicted gain.")
     if point := subject.leading_point():
         where = f"At {subject.shape(point.workload)}, which takes most time,"
         texts.append(f"{where} {point.solution} reaches {percent(point.share)} of the limit, bound by {point.bound}.")

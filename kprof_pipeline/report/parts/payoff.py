@@ -26,8 +26,9 @@ def _headline(result: EndToEnd) -> Line:
     reach = f"95% interval {span(result.measured_speedup_ci)}" if result.measured_speedup_ci else ""
     details = "; ".join(filter(None, [result.verdict, reach, _times(result)]))
     return Line(
-        f"With the winning kernels, {result.timed or 'the program'} runs at {figure(result.measured_speedup, 'x')} "
-        f"the speed{f' ({details})' if details else ''}.{f' The prediction was {predicted}.' if predicted else ''}"
+        f"The winning kernels give a speed-up of {figure(result.measured_speedup, 'x')} "
+        f"on {result.timed or 'the program'}{f' ({details})' if details else ''}."
+        + (f" The prediction was {predicted}." if predicted else "")
     )
 
 

@@ -15,6 +15,8 @@ _MOST_SERIES = 7
 
 def weighting(subject: Subject) -> str:
     calls = sum(workload.calls or 0 for workload in subject.workloads.values())
+    if len(subject.workloads) == 1:
+        return f"1 workload, with {counted(calls, 'call')}" if calls else "1 workload"
     how = f"weighted by their {counted(calls, 'call')}" if calls else "each counted as one call"
     return f"{counted(len(subject.workloads), 'workload')}, {how}"
 
