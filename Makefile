@@ -2,6 +2,7 @@ PYTHON ?= python3
 EXPERIMENT ?= rmsnorm
 # Pins torch. To use another release, or a CUDA build of your own choice: make CONSTRAINTS=
 CONSTRAINTS ?= constraints.txt
+BENCHMARKS ?= model decoding_kernels rmsnorm judge tracing profiler roofline sanitizers compare report_stage
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
@@ -26,9 +27,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python benchmarks/rmsnorm.py
-	$(BIN)/python benchmarks/judge.py
+# Each runs even if one before it has missed a target.
+bench: .venv/installed-dev
+	@missed=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed=1; done; exit $$missed
 
 .venv/installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' \

@@ -33,6 +33,15 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     assert len(yaml.safe_load(quantiles)) == 2
 
 
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.is_file(), f"{page.name}: {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], page.name
+
+
 def test_every_config_key_is_documented(kprof):
     page = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     config = yaml.safe_load(kprof("--cfg", "job").out)

@@ -24,7 +24,7 @@ from kprof_pipeline.store.sweep import SweepDirectory
 if TYPE_CHECKING:
     import submitit
 
-INSTALL_SLURM = "Install it with: pip install 'kprof_pipeline[slurm]'"
+INSTALL_SLURM = "Install it with: pip install hydra-submitit-launcher"
 
 # Slurm's default MaxArraySize is 1,001.
 _ARRAY_SIZE = 1000

@@ -23,6 +23,7 @@ kprof traces a program, then checks, times and profiles kernels on the shapes th
 Start with:
   kprof +experiment=rmsnorm                          the shipped kernels; needs no GPU, download or data
   kprof +experiment=rmsnorm candidates=[my_norm.py]  with yours beside them (.py, .cpp or .cu)
+  kprof +experiment=model                            what the shipped kernels buy a Hugging Face model
 
 Commands:
   kprof +experiment=NAME|FILE.yaml [key=value ...]   a run, in a new directory under runs/; with -m, a sweep
@@ -30,7 +31,7 @@ Commands:
   kprof resume RUN_DIR                               finish an interrupted run or sweep in place
   kprof compare OLD_RUN NEW_RUN                      say what became faster, slower or wrong
   kprof doctor                                       show which devices and tools are usable
-  kprof mcp                                          serve the tools for coding agents over stdio
+  kprof mcp [TRACE_SET]                              serve the tools for coding agents over stdio
   kprof validate TRACE_SET                           check a trace set, without executing anything
   kprof [key=value ...] --cfg job                    show every key and its value
 
