@@ -138,6 +138,9 @@ class Panel:
             return False
         if number < self._config.min_processes:
             return True
+        # A busy spell can look like hidden time, so a suspect gets more processes before it is failed.
+        if self._hidden_ns(member) and number < 2 * self._config.min_processes:
+            return True
         return member.spent_s < self._config.budget and not self._speedup(member).is_settled
 
     def _run_round(self, number: int, members: list[_Member]) -> None:
@@ -192,13 +195,15 @@ class Panel:
             member.failure = failure
         member.spent_s += perf_counter() - start
 
-    def _audit(self, member: _Member) -> None:
+    def _hidden_ns(self, member: _Member) -> float | None:
         # The other timers leave out the host's share of a call by design.
         if member.failure or self._config.backend not in ("wall", "event"):
-            return
-        attempt = member.attempt
-        if hidden := hidden_ns(attempt.samples, attempt.unexplained_ns, self._reference.attempt.unexplained_ns):
-            reported = statistics.latency_ns(attempt.samples)
+            return None
+        return hidden_ns(member.attempt.samples, member.attempt.unexplained_ns, self._reference.attempt.unexplained_ns)
+
+    def _audit(self, member: _Member) -> None:
+        if hidden := self._hidden_ns(member):
+            reported = statistics.latency_ns(member.attempt.samples)
             raise Failure(
                 Status.RUNTIME_ERROR,
                 f"its process reports {reported / 1e3:.1f} µs a call, but the judge's clock shows about "
