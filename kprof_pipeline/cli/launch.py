@@ -32,7 +32,7 @@ from kprof_pipeline.cli.launchers import launcher_name, launcher_of
 from kprof_pipeline.cli.overrides import parts_of, quote
 from kprof_pipeline.cli.single import start_run
 from kprof_pipeline.cli.sweep import start_sweep
-from kprof_pipeline.schema.errors import InputError
+from kprof_pipeline.schema.errors import GateError, InputError, StageError
 from kprof_pipeline.stages.plan import absolute, check_destination, make_plan
 from kprof_pipeline.store.replay import literal
 from kprof_pipeline.store.run import RunDirectory
@@ -67,8 +67,13 @@ class Launch:
 
 
 def _call_hydra(launch: Launch, task: Callable[[DictConfig], None], arguments: Sequence[str]) -> None:
+    failures: list[Exception] = []
+
     def job(composed: DictConfig) -> None:
-        task(composed)
+        try:
+            task(composed)
+        except (InputError, StageError, GateError, OSError) as error:
+            failures.append(error)  # Hydra would put a line of its own before the message
 
     # hydra.main takes its arguments from sys.argv alone, and would print an error of ours with a traceback.
     typed, sys.argv = sys.argv, ["kprof", *arguments]
@@ -77,6 +82,8 @@ def _call_hydra(launch: Launch, task: Callable[[DictConfig], None], arguments: S
         hydra.main(str(launch.config_path), launch.config_name, version_base="1.3")(job)()
     finally:
         sys.argv = typed
+    if failures:
+        raise failures[0]
 
 
 def _timers(device: str) -> str:

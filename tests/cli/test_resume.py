@@ -128,7 +128,7 @@ def test_a_run_that_outgrows_one_file_size_limit_after_another_is_finished(kprof
         code, said = forked(lambda size_bytes=size_bytes: limit_files(size_bytes), *arguments)
         if code == 0:
             break
-        assert code == 1 and "File too large" in said and "Traceback" not in said
+        assert code == 1 and "File too large" in said and "Traceback" not in said and "Error executing" not in said
         stopped.append("kprof resume" in said)
     assert not stopped[0] and stopped[-1]
     assert len(json.loads((run / "summary.json").read_text())["workloads"]) == 59
