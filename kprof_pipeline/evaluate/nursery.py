@@ -24,6 +24,7 @@ def _become_worker(descriptors: list[int]) -> NoReturn:
     try:
         os.setsid()
         adopt_orphans()
+        die_with_parent()  # a scheduler may kill the nursery first, and a parked worker would stay for ever
         output, *rest = descriptors
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
