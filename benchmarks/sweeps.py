@@ -14,9 +14,9 @@ from harness import conclude
 
 KPROF = (sys.executable, "-m", "kprof_pipeline")
 QUICK = ("+experiment=rmsnorm", "device=cpu", "bench=quick", "stages=[trace,dedup,bench,report]")
-SMALL = (*QUICK, "solutions=[torch_rms_norm]")
+SMALL = (*QUICK, "solutions=[torch_rms_norm]", "dedup.policy=keep_first", "bench.threads=1")
 # From the trace stage, through the judge's start, to torch.compile's imports and its compilers.
-DELAYS_S = (0.2, 1, 2, 3, 4, 5, 6, 8, 11)
+DELAYS_S = (0.2, 1, 2, 3, 5, 8)
 
 
 def seconds(folder: Path, *arguments: str) -> float:

@@ -6,7 +6,7 @@ import signal
 
 import psutil
 import pytest
-from interruptions import ONE_THREAD, held_command, measured, results, waiting_kernel
+from interruptions import ONE_THREAD, alive, held_command, measured, results, waiting_kernel
 from slurm_cluster import ask, slurm_cluster
 from support import NO_BENCH, NO_PROFILE, solution_record, wait_for, workload_line, write_set
 
@@ -30,6 +30,12 @@ def held(tmp_path):
 
 def queue():
     return ask("squeue", "--noheader", "--format=%i")
+
+
+def working_in(folder):
+    return [
+        each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(folder) and each != psutil.Process()
+    ]
 
 
 def slurm_id(sweep):
@@ -81,8 +87,11 @@ def test_jobs_outlive_the_command_and_a_resume_waits_for_them(kprof, tmp_path, h
 
 def test_a_job_that_slurm_kills_fails_the_sweep_and_can_be_finished_here(kprof, tmp_path, held):
     with held_command(tmp_path, *held) as process:
+        job = working_in(tmp_path)
         ask("scancel", "--signal=KILL", "--full", slurm_id(tmp_path / "out"))
         said = process.communicate()[1]
+        assert len(job) > 4
+        wait_for(lambda: not alive(job))
     assert process.returncode == 1 and "1 of 1 job failed" in said
     wait_for(lambda: not queue())
     assert kprof("resume", "out", "hydra/launcher=basic").code == 0
@@ -99,6 +108,7 @@ def test_a_job_that_is_warned_of_its_time_limit_is_requeued_and_goes_on(tmp_path
         ask("scontrol", "update", f"JobId={job}", "StartTime=now")
         said = process.communicate()[1]
     assert process.returncode == 0, said
+    wait_for(lambda: not alive(working_in(tmp_path)))
     assert measured(tmp_path / "out" / "0").startswith(first)
     assert results(tmp_path / "out" / "0") == [("own", "w3", "PASSED"), ("own", "w8", "PASSED")]
 
