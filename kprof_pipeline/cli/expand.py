@@ -9,6 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from kprof_pipeline.cli.compose import validated
+from kprof_pipeline.cli.single import say
 from kprof_pipeline.schema.config import Config, Stage
 from kprof_pipeline.schema.errors import InputError
 from kprof_pipeline.schema.sweep import SweepJob
@@ -85,5 +86,7 @@ def planned_jobs(choices: Iterable[Choice], folder: Path, base: Path, *, here: b
         plan = planner.plan(validated(choice.composed), choice, entry)
         check_destination(plan, folder, "hydra.sweep.dir")
         jobs.append((entry, plan))
+        if len(jobs) % 100 == 0:
+            say(f"checked {len(jobs):,} jobs")
     _check_apart([entry for entry, _ in jobs])
     return jobs

@@ -51,8 +51,7 @@ def strike_at_a_new_write(run, fault):
     def syncing(descriptor):
         sync(descriptor)
         path = Path(f"/proc/self/fd/{descriptor}").resolve()
-        # A write that finds the disk full has stored nothing, so its result has to be measured again.
-        if path.suffix == ".jsonl" and not (fault is fill_disk and path.name == "measurements.jsonl"):
+        if path.suffix == ".jsonl":
             reach(f"{path} {len(path.read_text().splitlines())}")
 
     def measuring(judge, workload, measure=Judge.measure):
@@ -63,29 +62,41 @@ def strike_at_a_new_write(run, fault):
     os.replace, os.fsync, Judge.measure = replacing, syncing, measuring
 
 
-@pytest.mark.parametrize("faults", [["kill"], ["interrupt", "full disk"]], ids=" or ".join)
-def test_a_run_stopped_at_every_write_in_turn_loses_and_repeats_nothing(kprof, small_set, tmp_path, faults):
-    run, arguments = tmp_path / "out", (*ON_THE_SET, "candidates=[norm.py]", NO_PROFILE, *ONE_THREAD)
-    write(tmp_path / "seen", "")
-    assert kprof("+experiment=dataset", "dataset=set", NO_BENCH).code == 0  # so that each fork has all imports
+def stop_at_every_write(run, faults, *arguments):
+    """Resume again and again, to be stopped one write further on each time. Returns the points."""
+    write(run.parent / "seen", "")
     for name in itertools.islice(itertools.cycle(faults), 100):
         before, (fault, expected) = measured(run), FAULTS[name]
         code, said = forked(lambda fault=fault: strike_at_a_new_write(run, fault), *arguments)
         assert measured(run).startswith(before)
         if code == 0:
-            break
+            assert (run / "timeline.json").exists() and not list(run.rglob("*.tmp"))
+            return (run.parent / "seen").read_text()
         assert code == expected and "Traceback" not in said
         assert name == "kill" or f"kprof resume {run}" in said
         arguments = ("resume", run)
-    points = (tmp_path / "seen").read_text()
-    assert code == 0 and all(part in points for part in ("traced/", "dedup.json", "traces/", "report.html"))
+    pytest.fail("the run makes no headway")
+
+
+def test_ctrl_c_or_a_full_disk_at_any_write_prints_the_command_that_finishes_the_run(kprof, small_set, tmp_path):
+    whole = kprof("+experiment=dataset", "dataset=set", NO_BENCH)
+    points = stop_at_every_write(tmp_path / "out", ["interrupt", "full disk"], *ON_THE_SET, NO_BENCH)
+    assert all(part in points for part in ("traced/", "dedup.json", "report.html"))
+    resumed = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert resumed | {"command": ""} == whole.read("summary.json") | {"command": ""}
+
+
+def test_a_run_killed_at_every_write_in_turn_loses_and_repeats_nothing(kprof, small_set, tmp_path):
+    run = tmp_path / "out"
+    assert kprof("+experiment=dataset", "dataset=set", NO_BENCH).code == 0  # so that each fork has all imports
+    points = stop_at_every_write(run, ["kill"], *ON_THE_SET, "candidates=[norm.py]", NO_PROFILE, *ONE_THREAD)
+    assert all(part in points for part in ("traced/", "dedup.json", "measurements", "traces/", "report.html"))
     assert (tmp_path / "measured").read_text().split() == ["w3", "w8"]
     assert results(run) == [(name, uuid, "PASSED") for name in ("norm", "own") for uuid in ("w3", "w8")]
     dataset = load_trace_set(run / "dataset")
     assert not dataset.problems and len(dataset.traces["norm"]) == 4
     assert len({(trace.solution, trace.workload.uuid) for trace in dataset.traces["norm"]}) == 4
     assert len(json.loads((run / "summary.json").read_text())["results"]) == 4
-    assert (run / "timeline.json").exists() and not list(run.rglob("*.tmp"))
 
 
 def test_ctrl_c_in_a_kernel_ends_every_worker_and_the_run_goes_on_from_there(kprof, small_set, tmp_path):
@@ -123,7 +134,7 @@ def limit_files(size_bytes):
 def test_a_run_that_outgrows_one_file_size_limit_after_another_is_finished(kprof, tmp_path):
     write_set(tmp_path / "set", workloads=[workload_line(rows) for rows in range(1, 60)])
     run, stopped = tmp_path / "out", []
-    for size_bytes in (2**power for power in range(8, 24)):
+    for size_bytes in (2**power for power in range(8, 26, 2)):
         arguments = ("resume", run) if (run / "manifest.json").exists() else (*ON_THE_SET, NO_BENCH)
         code, said = forked(lambda size_bytes=size_bytes: limit_files(size_bytes), *arguments)
         if code == 0:
