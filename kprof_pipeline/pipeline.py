@@ -17,6 +17,7 @@ from kprof_pipeline.stages.plan import Plan
 from kprof_pipeline.stages.steps import STEPS
 from kprof_pipeline.store.replay import read_replay, write_replay
 from kprof_pipeline.store.run import RunDirectory
+from kprof_pipeline.system.locks import share_cpu
 
 
 def create_run(plan: Plan, run: RunDirectory, command: str, known: provenance.KnownHashes) -> None:
@@ -80,6 +81,7 @@ def _work(stage: Stage, context: Context, manifest: Manifest) -> None:
             step(context)
             entry.steps_done.append(name)
             context.run.manifest.write(manifest)
+            share_cpu()
 
 
 def _perform(stage: Stage, context: Context, manifest: Manifest) -> None:

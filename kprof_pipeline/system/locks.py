@@ -13,7 +13,7 @@ from kprof_pipeline.schema.results import Machine
 # The jobs of a sweep that was killed take a moment to follow it.
 _GRACE_S = 1.0
 _shares: list[int] = []
-"""This process's shared hold on the CPU, while it is in `yielding_to_measurements`."""
+"""This process's hold on the CPU, while it is in `yielding_to_measurements`."""
 
 
 def _flock(descriptor: int, *flags: str) -> None:
@@ -55,18 +55,24 @@ def _device_file(name: str) -> Iterator[int]:
 
 @contextlib.contextmanager
 def device_lock(machine: Machine, on_wait: Callable[[str], None]) -> Iterator[None]:
-    """One lock for each device, shared by all runs on the machine, so that no two measurements overlap."""
-    shares = [] if machine.gpu_uuid else _shares
-    for share in shares:
-        _flock(share, "UN")
-    with _device_file(machine.gpu_uuid or "cpu") as descriptor:
+    """One lock for each device, shared by all runs on the machine, so that no two measurements overlap.
+
+    Within `yielding_to_measurements`, the CPU stays held after the block, until `share_cpu`.
+    """
+    has_share = bool(_shares) and not machine.gpu_uuid
+    with contextlib.nullcontext(_shares[-1]) if has_share else _device_file(machine.gpu_uuid or "cpu") as descriptor:
         if not _take_if_free(descriptor):
+            _flock(descriptor, "UN")  # two that waited with their shares in hand would wait for each other
             on_wait(f"waiting for another run to finish with {machine.device}")
             _flock(descriptor, "EX")
         yield
-    # After an exception the run only records how it ended, and must not wait for that.
-    for share in shares:
-        _flock(share, "SH")
+
+
+def share_cpu() -> None:
+    """Let others at the CPU again. This may wait for their measurements, so record first what has been done."""
+    for descriptor in _shares:
+        _flock(descriptor, "UN")
+        _flock(descriptor, "SH")
 
 
 @contextlib.contextmanager

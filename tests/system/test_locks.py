@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kprof_pipeline.system.locks import device_lock, yielding_to_measurements
+from kprof_pipeline.system.locks import device_lock, share_cpu, yielding_to_measurements
 
 
 def others_may():
@@ -25,6 +25,8 @@ def test_a_measurement_overlaps_with_no_work_of_a_sweeps_other_jobs(cpu):
         assert others_may() == {"work"}
         with device_lock(cpu, pytest.fail):
             assert others_may() == set()
+        assert others_may() == set()
+        share_cpu()
         assert others_may() == {"work"}
         with device_lock(cpu.model_copy(update={"device": "cuda:0", "gpu_uuid": "card"}), pytest.fail):
             assert others_may() == {"work"}
