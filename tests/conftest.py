@@ -23,6 +23,16 @@ def private_caches(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_cluster(tmp_path_factory):
+    """With an empty config, Slurm's commands stop at once, so no test can reach the cluster of whoever runs it."""
+    config = tmp_path_factory.mktemp("slurm") / "slurm.conf"
+    config.touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", str(config))
+        yield
+
+
 @dataclass
 class Outcome:
     code: int
