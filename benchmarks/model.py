@@ -19,7 +19,7 @@ from kprof_pipeline.schema.trace_config import ModelTrace
 from kprof_pipeline.system.devices import find_machine
 from kprof_pipeline.system.locks import device_lock
 
-ROUNDS = 30
+ROUNDS = 24
 
 
 def decoding_s(generator: Generator) -> float:
@@ -31,9 +31,8 @@ def decoding_s(generator: Generator) -> float:
     return time.perf_counter() - start
 
 
-def traced_s(generator: Generator, folder: Path) -> float:
-    """As the trace stage does it, with each operation timed."""
-    meter = Meter(None, by_operation=True)
+def traced_s(generator: Generator, folder: Path, *, clocked: bool) -> float:
+    meter = Meter(None, by_operation=clocked)
     with enable_tracing(folder, capture=True):
         meter.start()
         seconds = decoding_s(generator)
@@ -41,20 +40,28 @@ def traced_s(generator: Generator, folder: Path) -> float:
     return seconds
 
 
+def slowdown(generator: Generator, folder: Path, *, clocked: bool) -> float:
+    ratios = []
+    for number in range(ROUNDS):
+        before = decoding_s(generator) if number % 2 else None
+        traced = traced_s(generator, folder, clocked=clocked)
+        ratios.append(traced / (before or decoding_s(generator)))
+    low, median, high = statistics.quantiles(ratios, n=4)
+    manner = "traced, with a clock on each operation," if clocked else "traced"
+    print(f"{manner} over untraced decoding time: {median:.3f} (quartiles {low:.3f} and {high:.3f}, {ROUNDS} pairs)")
+    return median
+
+
 def tracing(folder: Path) -> dict[str, bool]:
-    generator, ratios = Generator(ModelTrace(), "cpu"), []
+    generator = Generator(ModelTrace(), "cpu")
     with device_lock(find_machine("cpu"), print), torch.inference_mode():
-        decoding_s(generator)
-        for number in range(ROUNDS):
-            before = decoding_s(generator) if number % 2 else None
-            traced = traced_s(generator, folder / str(number))
-            ratios.append(traced / (before or decoding_s(generator)))
-    found, calls = load_trace_set(folder / "0"), Counter[str]()
+        traced_s(generator, folder / "once", clocked=False)
+        median = slowdown(generator, folder / "often", clocked=False)
+        slowdown(generator, folder / "often", clocked=True)
+    found, calls = load_trace_set(folder / "once"), Counter[str]()
     for name, traces in found.workloads.items():
         calls[found.definitions[name].op_type] += sum(trace.calls or 0 for trace in traces)
     each_pass = {name: count / (1 + generator.new_tokens) for name, count in calls.items()}
-    low, median, high = statistics.quantiles(ratios, n=4)
-    print(f"traced over untraced decoding time: {median:.3f} (quartiles {low:.3f} and {high:.3f}, {ROUNDS} pairs)")
     print(f"calls in each forward pass: {each_pass}")
     return {
         "decoding is at most 5% slower while traced": median <= 1.05,

@@ -1,23 +1,45 @@
 """From call counts and savings to what a program gains, and what is left to gain."""
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import median
 
 from kprof_pipeline.analysis.winners import Winner
 from kprof_pipeline.schema.payoff import Contribution, Opportunity
 from kprof_pipeline.schema.roofline import RooflinePoint
 
-Calls = Mapping[tuple[str, str], int]
-"""By definition and workload."""
+Key = tuple[str, str]
+"""A definition and one of its workloads."""
+Calls = Mapping[Key, int]
 
 
-def contributions(winners: Iterable[Winner], calls: Calls) -> list[Contribution]:
-    """The largest saving comes first. One against a mere reference says nothing about the program."""
+def from_rehearsals(
+    original_ns: Sequence[int], rehearsals_ns: Sequence[int], own_ns: Mapping[Key, int]
+) -> tuple[float, dict[Key, float]]:
+    """What routing adds to the program's median time, and what the code to be replaced takes of it, in milliseconds.
+
+    `own_ns` is summed over the rehearsals. Only ratios within a round are used, so a drift between rounds cancels.
+    """
+    original_ms = median(original_ns) / 1e6
+    routed_ms = original_ms * median(map(operator.truediv, rehearsals_ns, original_ns))
+    return routed_ms - original_ms, {key: routed_ms * time / sum(rehearsals_ns) for key, time in own_ns.items()}
+
+
+def contributions(
+    winners: Iterable[Winner], calls: Calls, own_ms: Mapping[Key, float] | None = None
+) -> list[Contribution]:
+    """The largest saving comes first. One against a mere reference says nothing about the program.
+
+    Where `own_ms` has what the replaced calls take inside the program, a winner saves its measured share of that.
+    """
     counts, saved_ms = Counter[tuple[str, str]](), defaultdict[tuple[str, str], float](float)
     for winner in winners:
         if winner.beats_original and (count := calls.get((winner.definition, winner.workload), 0)):
             counts[winner.definition, winner.solution] += count
-            saved_ms[winner.definition, winner.solution] += count * winner.saved_ns / 1e6
+            inside_ms = (own_ms or {}).get((winner.definition, winner.workload))
+            saved = inside_ms * winner.saved_share if inside_ms else count * winner.saved_ns / 1e6
+            saved_ms[winner.definition, winner.solution] += saved
     total = sum(saved_ms.values())
     return [
         Contribution(definition=key[0], solution=key[1], calls=counts[key], saved_ms=saved, share_of_gain=saved / total)
@@ -25,9 +47,9 @@ def contributions(winners: Iterable[Winner], calls: Calls) -> list[Contribution]
     ]
 
 
-def predicted_speedup(original_ms: float, parts: Iterable[Contribution]) -> float | None:
+def predicted_speedup(original_ms: float, parts: Iterable[Contribution], routing_ms: float = 0) -> float | None:
     """None if the savings are more than the program took, which shows that they do not carry over to it."""
-    left_ms = original_ms - sum(part.saved_ms for part in parts)
+    left_ms = original_ms + routing_ms - sum(part.saved_ms for part in parts)
     return original_ms / left_ms if left_ms > 0 else None
 
 

@@ -19,6 +19,11 @@ class Winner:
     """On each call, against what it was compared with."""
     beats_original: bool
     """Whether that was a traced program's own code, and not a baseline that stands in for it."""
+    own_ns: float
+
+    @property
+    def saved_share(self) -> float:
+        return self.saved_ns / (self.saved_ns + self.own_ns)
 
 
 def _saving(own: Measurement, original: Measurement | None, baseline: str, margin: float) -> float | None:
@@ -49,6 +54,7 @@ def winners(
         for each in sorted(rivals, key=lambda each: statistics.latency_ns(each.samples_ns)):
             allowed = each is not original and (definition, each.solution) not in barred
             if allowed and (saved := _saving(each, original, baseline, margin)):
-                found.append(Winner(definition, workload, each.solution, saved, original is not None))
+                own = statistics.latency_ns(each.samples_ns)
+                found.append(Winner(definition, workload, each.solution, saved, original is not None, own))
                 break
     return found

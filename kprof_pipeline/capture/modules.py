@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 
 from kprof_pipeline.capture.checking import holds_on_random_inputs, holds_on_this_call, keeping_random_state
-from kprof_pipeline.capture.site import PLAIN, Arguments, Keywords, Site, autocasting
+from kprof_pipeline.capture.likeness import PLAIN
+from kprof_pipeline.capture.site import Arguments, Keywords, Site, autocasting
 from kprof_pipeline.capture.state import QUIET, note
 from kprof_pipeline.catalog import OPERATIONS
 from kprof_pipeline.catalog.operation import Match
@@ -50,11 +51,19 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(hooks._global_forward_hooks or hooks._global_forward_pre_hooks)
 
 
+def _may_route(args: Arguments) -> bool:
+    module, x = args
+    if torch.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in module.parameters())):
+        return False
+    return not has_hooks(module)
+
+
 class ModuleSite(Site):
     """The calls of all the modules of one kind. Their arguments are the module and one tensor."""
 
     def __init__(self, name: str, call: Callable[..., Any]) -> None:
         super().__init__(name, call)
+        self.may_route = _may_route
         self._matches: dict[Hashable, Match | None] = {}
 
     def key(self, args: Arguments, kwargs: Keywords) -> Hashable:
@@ -64,12 +73,6 @@ class ModuleSite(Site):
     def values(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
         module, x = args
         return [x if isinstance(x, Tensor) and x.dim() else object(), *module.parameters()]
-
-    def may_route(self, args: Arguments) -> bool:
-        module, x = args
-        if torch.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in module.parameters())):
-            return False
-        return not has_hooks(module)
 
     def recognise(self, args: Arguments, kwargs: Keywords) -> tuple[Match, Sequence[Any]] | None:
         module, x = args

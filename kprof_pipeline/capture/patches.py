@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from kprof_pipeline.capture.functions import BuiltinSite, ModelFunctionSite
 from kprof_pipeline.capture.modules import ModuleSite, has_hooks, kind_of
-from kprof_pipeline.capture.site import in_compiled_region, never_compiled
+from kprof_pipeline.capture.site import in_compiled_region, jit_tracing, never_compiled
 from kprof_pipeline.capture.state import QUIET, note
 from kprof_pipeline.catalog import OPERATIONS
 
@@ -91,8 +91,15 @@ def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if site is False and threading.get_ident() not in QUIET and not in_compiled_region():
             site = _meet(module)
         if type(site) is ModuleSite:
-            if len(args) == 1 and not kwargs:
-                return site(module, args[0])
+            is_ours = QUIET and threading.get_ident() in QUIET
+            if len(args) == 1 and not (kwargs or is_ours or in_compiled_region() or jit_tracing()):
+                for check, handler in site.recent.get(module.training, ()):  # noqa: B007
+                    if check(*args):
+                        break
+                else:
+                    handler = site.look_up((module, *args), kwargs, module.training, args)
+                handler[0]()
+                return handler[1](module, *args)
         elif site and not has_hooks(module):
             return site(*args, **kwargs)
     return _call_module(module, *args, **kwargs)
@@ -101,7 +108,7 @@ def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
 def forget_calls() -> None:
     """What has been checked is kept."""
     for site in (*_functions, *_kinds.values()):
-        site.handlers.clear()
+        site.forget()
 
 
 def install() -> None:

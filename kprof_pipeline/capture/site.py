@@ -6,21 +6,21 @@ from time import perf_counter_ns
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
+from kprof_pipeline.capture.likeness import PLAIN, Check, in_transform, is_real, like
 from kprof_pipeline.capture.original import store_original
 from kprof_pipeline.capture.state import QUIET, STATE, Route, note, quietly
 from kprof_pipeline.catalog.operation import Match
 
-PLAIN = frozenset([Tensor, nn.Parameter])
 _SIMPLE = (type(None), bool, int, float, str)
 # A program whose shapes never repeat must not fill the memory.
 _MOST_SHAPES = 4096
+_MOST_RECENT = 12
 
 _frames: Any = torch._C._dynamo.eval_frame
 in_compiled_region: Callable[[], Any] = getattr(_frames, "get_eval_frame_callback", bool)
-_jit_tracing = torch._C._get_tracing_state
+jit_tracing = torch._C._get_tracing_state
 autocasting = torch._C._is_any_autocast_enabled
 
 Arguments = tuple[Any, ...]
@@ -36,35 +36,61 @@ def never_compiled(function: Callable[..., Any]) -> Any:
     return function
 
 
-def _is_real(value: Any) -> bool:
+def _is_ordinary(value: Any) -> bool:
     if type(value) in PLAIN:
-        return not (value.is_meta or value.is_nested) and value.layout is torch.strided and value.numel() > 0
+        return is_real(value)
     return isinstance(value, _SIMPLE) or (isinstance(value, tuple | list) and all(type(n) is int for n in value))
 
 
 class Site:
     """The first call of each shape is learned. The later ones cost a lookup and a count."""
 
+    may_route: Callable[[Arguments], bool] | None = None
+    """What a call must meet besides the route's own checks, where there is more."""
+
     def __init__(self, name: str, original: Callable[..., Any]) -> None:
         self.name, self.original = name, original
         self.handlers: dict[Hashable, Handler] = {}
+        self.recent: dict[int, list[tuple[Check, Handler]]] = {}
+        """The handlers of the latest shapes, which are found without a key."""
         self._untouched: Handler = (bool, original)
+
+    def forget(self) -> None:
+        self.handlers.clear()
+        self.recent.clear()
 
     @never_compiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or in_compiled_region() or _jit_tracing() or (QUIET and self._is_ours()):
+        if is_dynamo_compiling() or in_compiled_region() or jit_tracing() or (QUIET and self._is_ours()):
             return self.original(*args, **kwargs)
+        if args and not kwargs:
+            tensors = args[:-1] if args[-1] is None else args
+            for check, (count, run) in self.recent.get(len(tensors), ()):
+                if check(*tensors):
+                    count()
+                    return run(*args)
+            count, run = self.look_up(args, kwargs, len(tensors), tensors)
+        else:
+            count, run = self.look_up(args, kwargs)
+        count()
+        return run(*args, **kwargs)
+
+    def look_up(self, args: Arguments, kwargs: Keywords, group: int = 0, tensors: Arguments = ()) -> Handler:
+        """Within a group, the tensors alone must decide the handler."""
         try:
             handler = self.handlers.get(self.key(args, kwargs))
         except (TypeError, RuntimeError):
             handler = None
-        count, run = handler or self._meet(args, kwargs)
-        count()
-        return run(*args, **kwargs)
+        if handler and tensors and (check := like(tensors)):
+            self.recent[group] = [(check, handler), *self.recent.get(group, ())][:_MOST_RECENT]
+        return handler or self._meet(args, kwargs)
 
     def key(self, args: Arguments, kwargs: Keywords) -> Hashable:
         values: Arguments = (*args, *kwargs.values(), *kwargs) if kwargs else args
-        return autocasting(), *[(each.shape, each.dtype) if type(each) in PLAIN else each for each in values]
+        key: Arguments = (autocasting(),)
+        for each in values:
+            key += (each.shape, each.dtype) if type(each) in PLAIN else (each,)
+        return key
 
     def values(self, args: Arguments, kwargs: Keywords) -> Sequence[Any]:
         return [*args, *kwargs.values()]
@@ -81,15 +107,12 @@ class Site:
         """What runs a recognised call that no kernel takes."""
         return self.original
 
-    def may_route(self, args: Arguments) -> bool:
-        return True
-
     def _is_ours(self) -> bool:
         return threading.get_ident() in QUIET
 
     def _meet(self, args: Arguments, kwargs: Keywords) -> Handler:
         values = self.values(args, kwargs)
-        if not all(map(_is_real, values)):
+        if not all(map(_is_ordinary, values)):
             return self.foreign()
         on_gpu = any(type(value) in PLAIN and value.is_cuda for value in values)
         # A check would wait for the GPU, which a graph's capture does not allow.
@@ -99,7 +122,7 @@ class Site:
         if handler := self.handlers.get(key):
             return handler
         if len(self.handlers) >= _MOST_SHAPES:
-            self.handlers.clear()
+            self.forget()
         start = perf_counter_ns()
         try:
             with quietly(), torch.no_grad():
@@ -135,7 +158,7 @@ class Site:
         inputs, result, may_route = match.inputs, match.result, self.may_route
 
         def routed(*args: Any, **kwargs: Any) -> Any:
-            if route and may_route(args) and (output := route(inputs(*args, **kwargs))) is not None:
+            if route and (not may_route or may_route(args)) and (output := route(inputs(*args, **kwargs))) is not None:
                 return result(output, args)
             count_original(name)
             return original(*args, **kwargs)
@@ -145,12 +168,3 @@ class Site:
 
 def _hashable(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
-
-
-def in_transform() -> bool:
-    """Whether something looks at each operator, such as vmap, forward differentiation or a FLOP counter."""
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch.autograd.forward_ad._current_level >= 0
-    )

@@ -1,7 +1,7 @@
 """The time that a program spends in each operation, less that of the operations inside it."""
 
 import threading
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
@@ -14,7 +14,7 @@ _EVENTS_IN_FLIGHT = 4096
 
 class Stopwatch:
     def __init__(self) -> None:
-        self._times_ns: Counter[str | None] = Counter()
+        self._times_ns: defaultdict[str | None, int] = defaultdict(int)
         self._within: dict[int, str | None] = {}
         self._events: deque[tuple[str, str | None, Any, Any]] = deque()
 

@@ -12,7 +12,7 @@ def own_parameters(module: Any) -> dict[str, Any]:
 
 def rows_and(names: Sequence[str], width: int) -> Any:
     """For `Match.inputs`: a module's input as a matrix, and then its named parameters."""
-    return lambda module, x: (x.reshape(-1, width), *[module._parameters[name] for name in names])
+    return lambda module, x: (x.reshape(-1, width), *map(module._parameters.get, names))
 
 
 def like_input(output: Any, arguments: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kprof_pipeline.profiler import ScopedTrace
-from kprof_pipeline.programs.orders import VARIABLE, Orders, Report
+from kprof_pipeline.programs.orders import VARIABLE, Orders, Report, RoutedCalls
 from kprof_pipeline.schema.errors import InputError, StageError, tail
 from kprof_pipeline.schema.trace_config import ScriptTrace
 from kprof_pipeline.system.processes import child_environment, describe_exit, python_command
@@ -40,6 +40,10 @@ class Outcome:
         """The time of the processes that ran any operation. Threads that run side by side can take more than that."""
         times = [max(each.program_ns, sum(each.operations_ns.values())) for each in self.reports if each.operations_ns]
         return sum(times) or self.main.program_ns
+
+    @property
+    def routed(self) -> list[RoutedCalls]:
+        return [each for report in self.reports for each in report.routed]
 
     @property
     def notes(self) -> list[str]:

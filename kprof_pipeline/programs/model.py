@@ -1,14 +1,17 @@
 """A Hugging Face model as a program: it is traced, or run in turn with and without the winning kernels."""
 
 import contextlib
+import itertools
 import os
+from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from kprof_pipeline.programs.generation import Generator
-from kprof_pipeline.programs.meter import Meter, now_ns, tracer
+from kprof_pipeline.programs.meter import Meter, routing_for, tracer
 from kprof_pipeline.programs.orders import VARIABLE, Orders, Report, read_orders, send
 from kprof_pipeline.routing import ApplyRuntime
 from kprof_pipeline.schema.errors import InputError
@@ -16,7 +19,10 @@ from kprof_pipeline.schema.trace_config import ModelTrace
 
 Tokens = list[list[Tensor]]
 """For each batch, the tokens that each decoding pass takes."""
+Side = tuple[contextlib.AbstractContextManager[object], Meter]
 
+# A machine's speed drifts within a second, so the sides take turns. A switch disturbs the pass that follows it.
+_PASSES_IN_A_TURN = 4
 # A pass that is shorter than this is repeated, so that a round is more than a glance at the clock.
 _LEAST_ROUND_NS = 200_000_000
 
@@ -53,37 +59,36 @@ def _logits_error(generator: Generator, routing: ApplyRuntime) -> tuple[float, i
     return worst, count, tokens
 
 
-def _timed_ns(generator: Generator, tokens: Tokens, meter: Meter | None = None) -> int:
-    """Of the decoding passes, or of the only pass where there are none."""
-    total = 0
+def _in_turns(generator: Generator, tokens: Tokens, sides: Sequence[Side]) -> None:
+    """Meters the decoding passes, or the only pass where there are none."""
     for batch, forced in zip(generator.batches, tokens, strict=True):
-        passes = generator.passes(batch, forced)
-        if generator.new_tokens:
+        runs = [(side, generator.passes(batch, forced)) for side in sides]
+        for _, passes in runs if generator.new_tokens else ():
             next(passes)
-        if meter:
-            meter.start()
-        start = now_ns()
-        for _ in passes:
-            pass
-        total += now_ns() - start
-        if meter:
-            meter.stop()
-    return total
+        for _ in range(0, generator.new_tokens or 1, _PASSES_IN_A_TURN):
+            for (context, meter), passes in runs:
+                with context:
+                    meter.start()
+                    deque(itertools.islice(passes, _PASSES_IN_A_TURN), maxlen=0)
+                    meter.stop()
 
 
 def _compare(generator: Generator, orders: Orders) -> Report:
-    routing = ApplyRuntime(orders.run)
+    routings = {task: routing_for(task, orders) for task in orders.sides if task != "original"}
+    routing = routings["kernels"]
     error, count, tokens = _logits_error(generator, routing)
-    meter = Meter(routing, by_operation=True)
-    with routing:
-        repeats = 1 + _LEAST_ROUND_NS // _timed_ns(generator, tokens, meter)
-    report = meter.report()
-    contexts: list[contextlib.AbstractContextManager[object]] = [contextlib.nullcontext(), routing]
-    sides = list(zip(contexts, [report.original_ns, report.kernels_ns], strict=True))
+    _in_turns(generator, tokens, [(routing, meter := Meter(routing, by_operation=True))])
+    report, repeats = meter.report(), 1 + _LEAST_ROUND_NS // meter.total_ns
+    sides: dict[str, Side] = {
+        task: (routings.get(task, contextlib.nullcontext()), Meter(routings.get(task), by_operation=False))
+        for task in orders.sides
+    }
     for number in range(orders.rounds):
-        for context, times in sides[:: -1 if number % 2 else 1]:
-            with context:
-                times.append(sum(_timed_ns(generator, tokens) for _ in range(repeats)) // repeats)
+        for _ in range(repeats):
+            _in_turns(generator, tokens, [sides[task] for task in orders.round(number)])
+        for task, (_, meter) in sides.items():
+            report.add_round(task, meter.total_ns, meter.report().routed, repeats)
+            meter.reset()
     passes = generator.new_tokens * len(generator.batches)
     report.timed = f"decoding for {passes:,} passes" if passes else "the forward pass"
     report.logits_error, report.logits_tokens, report.notes = min(error, 1e30), count, routing.warnings

@@ -6,9 +6,8 @@ import multiprocessing.util
 import os
 from pathlib import Path
 
-from kprof_pipeline.programs.meter import Meter, tracer
+from kprof_pipeline.programs.meter import Meter, routing_for, tracer
 from kprof_pipeline.programs.orders import VARIABLE, read_orders, send
-from kprof_pipeline.routing import ApplyRuntime
 
 
 class _Member:
@@ -16,7 +15,7 @@ class _Member:
         orders = read_orders()
         self._folder, self._is_main, self._pid = Path(os.environ[VARIABLE]).parent, is_main, os.getpid()
         # The run without the kernels loads them too, so that both start from the same state.
-        routing = None if orders.task == "trace" else ApplyRuntime(orders.run)
+        routing = None if orders.task == "trace" else routing_for(orders.task, orders)
         self._runtime = routing or tracer(orders)
         self._meter = Meter(routing, by_operation=orders.by_operation)
         if orders.task != "original":

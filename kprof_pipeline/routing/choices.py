@@ -51,7 +51,8 @@ def _best(definition: str, uuid: str, evaluations: dict[str, Evaluation], barred
     for name, own in sorted(times.items(), key=lambda item: item[1].latency_ms):
         rival_ms = original.latency_ms if original else own.reference_latency_ms
         if own.latency_ms > 0 and rival_ms > (1 + BenchConfig().margin) * own.latency_ms:
-            return Winner(definition, uuid, name, (rival_ms - own.latency_ms) * 1e6, original is not None)
+            own_ns = own.latency_ms * 1e6
+            return Winner(definition, uuid, name, rival_ms * 1e6 - own_ns, original is not None, own_ns)
     return None
 
 

@@ -1,13 +1,15 @@
 """Calling one measured kernel from a program, only on inputs like those that it was measured on."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from kprof_pipeline.capture.site import PLAIN, in_transform
+from kprof_pipeline.capture.likeness import PLAIN, Check, guards, in_transform, is_real, like
 from kprof_pipeline.capture.state import quietly
 from kprof_pipeline.kernels.loading import Kernel
 from kprof_pipeline.routing.choices import Choice
@@ -15,6 +17,17 @@ from kprof_pipeline.schema.definition import TensorSpec
 from kprof_pipeline.schema.trace import ScalarInput
 
 _ANY_NUMBER = object()
+
+
+def _allocator(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Callable[[], Tensor]:
+    if device.type != "cpu":
+        return functools.partial(torch.empty, shape, dtype=dtype, device=device)
+    # It takes a fifth of the time of torch.empty, which is longer than a small kernel's.
+    return functools.partial(guards._empty_strided_cpu, tuple(shape), torch.empty(shape, device="meta").stride(), dtype)
+
+
+def _never(*_: object) -> bool:
+    return False
 
 
 def _is_shared(tensor: Tensor) -> bool:
@@ -35,12 +48,12 @@ def _owned(values: list[Any]) -> list[Any]:
 
 
 class Route:
-    """Gives None, with nothing done, for a call that it must not take."""
+    """`take` gives None, with nothing done, for a call that it must not take."""
 
     def __init__(self, choice: Choice, kernel: Kernel, device: torch.device, on_error: Callable[[Exception], None]):
         self.choice, self.calls = choice, 0
         self._kernel, self._device, self._on_error = kernel, device, on_error
-        self._function, self._broken = kernel.function, False
+        self._function, self._broken, self._gpu = kernel.function, False, device.index
         self._is_native = choice.solution.spec.language.is_native
         definition, workload = choice.definition, choice.workload
 
@@ -58,6 +71,11 @@ class Route:
             else:
                 self._tensors.append((index, *form(spec)))
         self._outputs = [form(spec) for spec in definition.outputs.values()]
+        self._allocators = [_allocator(*each, device) for each in self._outputs]
+        self._like_the_last: Check = _never
+        """Whether the inputs, and the modes that PyTorch is in, are as they were for the last call that fitted."""
+        is_usual = self._is_native and kernel.writes_outputs and len(self._outputs) == 1
+        self._only_output = self._allocators[0] if is_usual else None
 
     @property
     def shapes(self) -> tuple[torch.Size, ...]:
@@ -73,50 +91,54 @@ class Route:
                 return False
         return all(inputs[index].device == self._device for index, _, _ in self._tensors[:1])
 
-    def _takes(self, inputs: Sequence[Any]) -> bool:
-        differentiating, device = torch.is_grad_enabled(), self._device
+    def _fits(self, inputs: Sequence[Any]) -> bool:
         for index, shape, dtype in self._tensors:
             x = inputs[index]
-            if type(x) not in PLAIN or x.shape != shape or x.dtype is not dtype or x.device != device:
+            if not is_real(x) or x.shape != shape or x.dtype is not dtype or x.device != self._device:
                 return False
-            if not x.is_contiguous() or (differentiating and x.requires_grad):
+            if not x.is_contiguous():
                 return False
-        if self._others and not self.is_for(inputs):
+        if self._broken or in_transform() or not self.is_for(inputs):
             return False
-        return not (self._broken or in_transform() or (device.index is not None and _elsewhere(device)))
+        if not self._others:
+            self._like_the_last = like(inputs) or _never
+        return True
 
     def fits_outputs(self, outputs: Sequence[Any]) -> bool:
         return [(each.shape, each.dtype) for each in outputs if type(each) in PLAIN] == self._outputs
 
-    def _run(self, inputs: Sequence[Any]) -> list[Any]:
+    def _run(self, inputs: Sequence[Any]) -> Any:
         if self._kernel.writes_outputs:
-            outputs = [torch.empty(shape, dtype=dtype, device=self._device) for shape, dtype in self._outputs]
+            outputs = [allocate() for allocate in self._allocators]
             self._function(*inputs, *outputs)
-            return outputs
-        result = self._function(*inputs)
-        if isinstance(result, dict):
-            result = [result[name] for name in self.choice.definition.outputs]
-        outputs = list(result) if isinstance(result, tuple | list) else [result]
-        del result
-        return _owned(outputs)
+        else:
+            result = self._function(*inputs)
+            if isinstance(result, dict):
+                result = [result[name] for name in self.choice.definition.outputs]
+            outputs = list(result) if isinstance(result, tuple | list) else [result]
+            del result
+            outputs = _owned(outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def __call__(self, inputs: Sequence[Any]) -> Any:
-        if not self._takes(inputs):
+    def take(self, inputs: Sequence[Any]) -> Any:
+        """It is kept flat: a model's weights push this code out of the caches, so each function called is dear."""
+        if not (self._like_the_last(*inputs) or self._fits(inputs)) or forward_ad._current_level >= 0:
+            return None
+        if torch.is_grad_enabled() and any(inputs[index].requires_grad for index, _, _ in self._tensors):
+            return None
+        if self._gpu is not None and torch.cuda.current_device() != self._gpu:  # where the kernel would be launched
             return None
         try:
-            if self._is_native:
-                outputs = self._run(inputs)
+            if self._only_output:
+                self._function(*inputs, output := self._only_output())
+            elif self._is_native:
+                output = self._run(inputs)
             else:
                 with quietly():  # it may itself call what it replaces
-                    outputs = self._run(inputs)
+                    output = self._run(inputs)
         except Exception as error:  # noqa: BLE001 - the solution's code
-            self._broken = True
+            self._broken, self._like_the_last = True, _never
             self._on_error(error)
             return None
         self.calls += 1
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def _elsewhere(device: torch.device) -> bool:
-    """A kernel is launched on the current GPU."""
-    return torch.cuda.current_device() != device.index
+        return output

@@ -54,7 +54,7 @@ def _wins_audition(route: Route, match: Match, inputs: Sequence[Any]) -> bool:
     given = [value.contiguous() if isinstance(value, Tensor) else value for value in inputs]
     times: tuple[list[int], list[int]] = [], []
     calls = route.calls
-    rivals: list[Callable[[], Any]] = [lambda: route(given), lambda: match.original(*given)]
+    rivals: list[Callable[[], Any]] = [lambda: route.take(given), lambda: match.original(*given)]
     for _ in range(_AUDITION_CALLS):
         for run, samples in zip(rivals, times, strict=True):
             synchronize(given[0].device)
@@ -67,7 +67,7 @@ def _wins_audition(route: Route, match: Match, inputs: Sequence[Any]) -> bool:
 
 
 class Router:
-    def __init__(self, choices: Sequence[Choice]) -> None:
+    def __init__(self, choices: Sequence[Choice], new_route: Callable[..., Route] = Route) -> None:
         self.notices = Notices()
         self.routes: list[Route] = []
         self._by_shapes: dict[tuple[torch.Size, ...], list[Route]] = defaultdict(list)
@@ -75,7 +75,7 @@ class Router:
         self._kernels: dict[tuple[str, str], Kernel | None] = {}
         self._alike: dict[tuple[str, str], bool] = {}
         self._auditions: dict[tuple[str, Route], bool] = {}
-        self._originals: Counter[str] = Counter()
+        self._originals: dict[str, int] = defaultdict(int)
         machines = list(_machines())
         for choice in choices:
             suited = [machine for machine in machines if machine.hardware == choice.hardware]
@@ -85,7 +85,7 @@ class Router:
             for machine in suited:
                 if kernel := self._load(choice, machine):
                     failed = functools.partial(self._failed, choice)
-                    self.routes.append(route := Route(choice, kernel, torch.device(machine.device), failed))
+                    self.routes.append(route := new_route(choice, kernel, torch.device(machine.device), failed))
                     self._by_shapes[route.shapes].append(route)
         if not choices:
             self._warn("no solution passed and was faster than its baseline, so every call runs the original code")
@@ -117,7 +117,7 @@ class Router:
             found[name][ORIGINAL] += count
         return {name: dict(counts) for name, counts in found.items()}
 
-    def route(self, match: Match, inputs: Sequence[Any]) -> Route | None:
+    def route(self, match: Match, inputs: Sequence[Any]) -> Callable[[Sequence[Any]], Any] | None:
         for route in self._by_shapes.get(_shapes(inputs), ()):
             ours, theirs = match.definition, route.choice.definition
             if (pair := (ours.name, theirs.name)) not in self._alike:
@@ -128,7 +128,7 @@ class Router:
             if not route.choice.winner.beats_original and (ours.name, route) not in self._auditions:
                 self._auditions[ours.name, route] = _wins_audition(route, match, inputs)
             if self._auditions.get((ours.name, route), True):
-                return route
+                return route.take
         return None
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], fallback: Callable[[], Any]) -> Any:
@@ -158,7 +158,7 @@ class Router:
         inputs, given = values[: len(definition.inputs)], values[len(definition.inputs) :]
         for route in self._by_shapes.get(_shapes(inputs), ()):
             suits = route.choice.definition is definition and (not given or route.fits_outputs(given))
-            if suits and (output := route(inputs)) is not None:
+            if suits and (output := route.take(inputs)) is not None:
                 for target, value in zip(given, as_list(output), strict=False):
                     target.copy_(value)
                 return [None if given else output if leading is None else output.view(*leading, -1)]

@@ -59,6 +59,8 @@ class EndToEnd(BaseModel):
     """What was timed, such as "decoding 32 tokens"."""
     original_ms: float | None = None
     with_kernels_ms: float | None = None
+    routing_ms: float | None = None
+    """What handing calls to kernels adds to the program, if that was measured. The prediction allows for it."""
     reason: str | None = None
     """Why there is no measured speed-up."""
     logits: LogitsCheck | None = None

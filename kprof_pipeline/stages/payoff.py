@@ -30,12 +30,9 @@ def _run_script(orders: Orders, threads: int | None) -> Outcome:
     first = launch(orders.model_copy(update={"task": "kernels"}), threads)
     rounds = Report(is_main=False, timed="the script after its import of PyTorch")
     for number in range(orders.rounds):
-        for task, times in [("original", rounds.original_ns), ("kernels", rounds.kernels_ns)][
-            :: -1 if number % 2 else 1
-        ]:
-            times.append(
-                launch(orders.model_copy(update={"task": task, "by_operation": False}), threads).main.program_ns
-            )
+        for side in orders.round(number):
+            ran = launch(orders.model_copy(update={"task": side, "by_operation": False}), threads)
+            rounds.add_round(side, ran.main.program_ns, ran.routed)
     return Outcome([*first.reports, rounds], first.output, first.wall_ns)
 
 
@@ -61,22 +58,26 @@ def _measure(context: Context, trace: ModelTrace | ScriptTrace) -> Outcome:
 
 def _measured(context: Context, outcome: Outcome, chosen: Sequence[Winner]) -> EndToEnd:
     config, rounds = context.plan.config, next(report for report in outcome.reports if report.timed)
-    found = statistics.speedup(
-        [[time] for time in rounds.kernels_ns], [[time] for time in rounds.original_ns], config.bench.margin
-    )
-    calls = Counter[tuple[str, str]]()
-    for each in (each for report in outcome.reports for each in report.routed):
+    before, after = rounds.rounds_ns["original"], rounds.rounds_ns["kernels"]
+    found = statistics.speedup([[time] for time in after], [[time] for time in before], config.bench.margin)
+    calls, own_ns = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for each in outcome.routed:
         calls[each.definition, each.workload] += each.calls
+    for each in rounds.rehearsed:
+        own_ns[each.definition, each.workload] += each.original_ns
     result = EndToEnd(
         measured_speedup=found.value,
         measured_speedup_ci=found.interval,
         verdict=found.verdict,
         timed=rounds.timed,
-        original_ms=plain.median(rounds.original_ns) / 1e6,
-        with_kernels_ms=plain.median(rounds.kernels_ns) / 1e6,
+        original_ms=plain.median(before) / 1e6,
+        with_kernels_ms=plain.median(after) / 1e6,
         contributions=payoff.contributions(chosen, calls),
         notes=outcome.notes,
     )
+    if rehearsals := rounds.rounds_ns.get("rehearsal"):
+        result.routing_ms, own_ms = payoff.from_rehearsals(before, rehearsals, own_ns)
+        result.contributions = payoff.contributions(chosen, calls, own_ms)
     if not calls:
         result.notes.append("no call went to a kernel: calls that need gradients or are not contiguous never do")
     if sum(bool(report.routed) for report in outcome.reports) > 1:
@@ -135,7 +136,11 @@ def run(context: Context) -> None:
     trace = context.plan.config.trace
     if isinstance(trace, ModelTrace | ScriptTrace):
         result = _end_to_end(context, trace)
-        result.predicted_speedup = payoff.predicted_speedup(result.original_ms or 0, result.contributions)
+        result.predicted_speedup = payoff.predicted_speedup(
+            result.original_ms or 0, result.contributions, result.routing_ms or 0
+        )
         if result.predicted_speedup is None:
             result.notes.append("there is no prediction: the measured savings are more than the program's whole time")
+        elif result.contributions and result.routing_ms is None:
+            result.notes.append("the prediction leaves out what it costs to hand each call to its kernel")
         context.run.end_to_end.write(result)

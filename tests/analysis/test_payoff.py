@@ -1,8 +1,10 @@
+from statistics import median
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kprof_pipeline.analysis.payoff import contributions, opportunities, predicted_speedup
+from kprof_pipeline.analysis.payoff import contributions, from_rehearsals, opportunities, predicted_speedup
 from kprof_pipeline.analysis.winners import Winner, winners
 from kprof_pipeline.schema.results import Measurement
 from kprof_pipeline.schema.roofline import RooflinePoint
@@ -34,25 +36,34 @@ def test_the_winner_is_the_fastest_that_is_safe_and_clearly_faster(others, unsaf
     results = [result("original", 1000), result("good", 500), result("fast", 200), result("level", 990), *others]
     saved = {"fast": 800, "good": 500}
     assert winners(results, unsafe, "original", 0.03) == [
-        Winner("d", "w", name, saved[name], True) for name in [expected] if name
+        Winner("d", "w", name, saved[name], True, 1002 - saved[name]) for name in [expected] if name
     ]
 
 
 def test_the_original_is_the_one_to_beat_whatever_the_baseline():
     rivals = [result("mine", 2000, baseline=None)]
-    assert winners(rivals, [], "reference", 0.03) == [Winner("d", "w", "mine", 7000, False)]
+    assert winners(rivals, [], "reference", 0.03) == [Winner("d", "w", "mine", 7000, False, 2002)]
     assert winners([*rivals, result("original", 1000, baseline=None)], [], "reference", 0.03) == []
     assert winners([result("mine", 10, baseline=0)], [], "original", 0.03) == []
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 10**6), st.integers(1, 1000)), min_size=1))
 def test_the_shares_make_up_the_gain_and_the_prediction_is_the_time_left(rows):
-    chosen = [Winner(name, str(index), "k", saved, True) for index, (name, saved, _) in enumerate(rows)]
+    chosen = [Winner(name, str(index), "k", saved, True, 1) for index, (name, saved, _) in enumerate(rows)]
     parts = contributions(chosen, {(name, str(index)): calls for index, (name, _, calls) in enumerate(rows)})
     saved_ms = sum(saved * calls for _, saved, calls in rows) / 1e6
     assert sum(part.share_of_gain for part in parts) == pytest.approx(1)
     assert predicted_speedup(5 * saved_ms, parts) == pytest.approx(1.25)
     assert predicted_speedup(0.9 * saved_ms, parts) is None
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=9), st.integers(1, 9))
+def test_the_prediction_allows_for_routing_and_is_the_same_at_any_pace_of_the_machine(paces, bench_pace):
+    """Of 100 ms, 60 are in code that a kernel does in a third of the time, and routing adds 20."""
+    original, rehearsals = ([ms * 10**6 * pace for pace in paces] for ms in (100, 120))
+    routing_ms, own_ms = from_rehearsals(original, rehearsals, {("d", "w"): 60 * 10**6 * sum(paces)})
+    parts = contributions([Winner("d", "w", "k", 2 * bench_pace, True, bench_pace)], {("d", "w"): 7}, own_ms)
+    assert predicted_speedup(median(original) / 1e6, parts, routing_ms) == pytest.approx(100 / 80)
 
 
 def test_a_small_operation_far_from_its_limit_can_repay_more_than_a_large_one_near_it():

@@ -2,12 +2,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from models import tiny
+from models import forward, tiny
 from support import write
 
 from kprof_pipeline import enable_apply
 from kprof_pipeline.programs.generation import Generator
 from kprof_pipeline.programs.prompts import batches, read_prompts
+from kprof_pipeline.routing.rehearsal import Rehearsal
 from kprof_pipeline.schema.trace_config import ModelTrace
 
 
@@ -65,7 +66,7 @@ def test_a_mistake_is_refused_before_any_work(kprof, tmp_path, argument, message
 
 
 def test_a_model_is_traced_measured_and_run_with_the_winners(kprof, tmp_path):
-    tiny("llama").save_pretrained(tmp_path / "my model")
+    (model := tiny("llama")).save_pretrained(tmp_path / "my model")
     settings = ["trace.new_tokens=4", "trace.prompts=[hello]", "definitions=[rope*]", "end_to_end.rounds=2"]
     cheap = ["device=cpu", "bench.threads=1", "bench.max_processes=5", "profile.sanitizer.types=[]"]
     outcome = kprof("+experiment=model", "trace.model=my model", *settings, *cheap)
@@ -78,7 +79,14 @@ def test_a_model_is_traced_measured_and_run_with_the_winners(kprof, tmp_path):
     assert [(each["solution"], each["calls"]) for each in payoff["contributions"]] == [("cpp_simd", 8)]
     assert payoff["logits"]["agree"] and payoff["logits"]["tokens"] == 5 and payoff["logits"]["error"] > 0
     assert payoff["measured_speedup"] == pytest.approx(payoff["original_ms"] / payoff["with_kernels_ms"])
-    assert payoff["predicted_speedup"] > 1 and payoff["opportunities"][0]["definition"] == "rope_h4_kv2_d16"
+    left_ms = payoff["original_ms"] + payoff["routing_ms"] - payoff["contributions"][0]["saved_ms"]
+    assert payoff["predicted_speedup"] == pytest.approx(payoff["original_ms"] / left_ms)
+    assert payoff["opportunities"][0]["definition"] == "rope_h4_kv2_d16"
+
+    expected = forward(model, tokens=1)
+    with Rehearsal(outcome.run) as rehearsal:
+        assert torch.equal(forward(model, tokens=1), expected)
+    assert [(route.calls, route.original_ns > 0) for route in rehearsal.router.routes if route.calls] == [(2, True)]
 
     record = outcome.read("profile/profile.json")
     finding = {"definition": "rope_h4_kv2_d16", "solution": "cpp_simd", "type": "memcheck", "status": "findings"}

@@ -93,4 +93,5 @@ def test_a_script_is_run_with_and_without_the_winner(kprof, tmp_path):
     (tmp_path / "serve.py").unlink()
     again = kprof(f"from_run={outcome.run}", "stages=[profile,report]", "device=cpu").read("summary.json")["end_to_end"]
     assert again["measured_speedup"] is None and "does not exist" in again["reason"]
-    assert again["contributions"] == payoff["contributions"]
+    assert [(each["solution"], each["calls"]) for each in again["contributions"]] == [("mine", 100)]
+    assert payoff["routing_ms"] is not None and again["routing_ms"] is None

@@ -7,6 +7,7 @@ import torch
 from models import forward, tiny
 from support import NORM, norm_definition, solution_record, workload_line, write, write_set
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -70,11 +71,25 @@ def test_a_solution_must_earn_its_calls(tmp_path, times, warning):
 
 
 @pytest.mark.parametrize(
-    "x", [X.float(), X.clone().requires_grad_(), X.T.contiguous().T, X.to("meta"), X[None], X.tolist()], ids=range(6)
+    "x",
+    [X.float(), X.clone().requires_grad_(), X.T.contiguous().T, X.to("meta"), X.to_sparse(), X[None], X.tolist()],
+    ids=range(7),
 )
 def test_a_call_unlike_the_measured_one_runs_the_original(tmp_path, x):
     enable_apply(measured(tmp_path, [evaluation("a", 1)]))
-    assert apply("norm", (x, WEIGHT), fallback=lambda *given: given)[0] is x
+    for _ in range(2):
+        assert apply("norm", (x, WEIGHT), fallback=lambda *given: given)[0] is x
+        assert apply("norm", (X, WEIGHT)).shape == X.shape
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, forward_ad.dual_level, lambda: FlopCounterMode(display=False)])
+def test_the_same_tensors_run_the_original_once_something_watches(tmp_path, mode):
+    runtime, x = enable_apply(measured(tmp_path, [evaluation("a", 1)])), X.clone().requires_grad_()
+    with torch.no_grad():
+        apply("norm", (x, WEIGHT))
+        with mode():
+            assert apply("norm", (x, WEIGHT), fallback=lambda *_: "fallback") == "fallback"
+    assert runtime.calls["norm"] == {"a": 1, "original": 1}
 
 
 @pytest.mark.parametrize("source", [NORM, WRITES])

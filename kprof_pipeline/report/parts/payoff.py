@@ -96,10 +96,18 @@ def row(result: EndToEnd) -> Table:
     return table
 
 
+def _arithmetic(result: EndToEnd) -> list[str]:
+    if result.routing_ms is None or result.routing_ms <= 0 or not result.contributions:
+        return []
+    saved, added = duration(sum(each.saved_ms for each in result.contributions)), duration(result.routing_ms)
+    return [f"In the prediction, the kernels save {saved}, and handing the calls to them costs {added}."]
+
+
 def blocks(result: EndToEnd) -> list[Block]:
     if result == EndToEnd():
         return []
-    return [_tiles(result), *sentences(result), Remarks([Line(note, "soft") for note in result.notes])]
+    notes = [*_arithmetic(result), *result.notes]
+    return [_tiles(result), *sentences(result), Remarks([Line(note, "soft") for note in notes])]
 
 
 def details(result: EndToEnd) -> list[Block]:
