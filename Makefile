@@ -13,7 +13,7 @@ run: .venv/installed$(if $(filter model,$(EXPERIMENT))$(filter trace=model,$(ARG
 	$(BIN)/python -m kprof_pipeline "+experiment=$(EXPERIMENT)" $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu $(ARGS)

@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +12,20 @@ from kprof_pipeline.evaluate.client import Judge
 from kprof_pipeline.schema.config import BenchConfig
 from kprof_pipeline.system.devices import find_machine
 
+IN_PARALLEL = "PYTEST_XDIST_WORKER" in os.environ
+if IN_PARALLEL:
+    # Idle OpenMP threads would spin on the core that another test needs.
+    os.environ["OMP_WAIT_POLICY"] = "passive"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KPROF_CACHE_DIR", str(tmp_path_factory.mktemp("build cache é")))
+        patch.setenv("KPROF_CACHE_DIR", str((own.parent if IN_PARALLEL else own) / "build cache é"))
         patch.setenv("KPROF_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
         yield
 

@@ -12,14 +12,25 @@ _OVERHEAD_SLACK_NS = 6000
 _HIDDEN_SHARE = 0.5
 
 
-def hidden_ns(samples: Samples, unexplained_ns: Sequence[float], overhead_ns: Sequence[float]) -> float | None:
+def unexplained_ns(observed_ns: Sequence[int], reported_ns: Sequence[int]) -> float:
+    """What the judge's clock shows beyond a process's own, on the calls that make its median as low as it is.
+
+    A busy machine delays many replies but seldom nearly all, so a low quantile counts. Honest reports on the slower
+    half of the calls change nothing.
+    """
+    middle = statistics.median_high(reported_ns)
+    gaps = sorted(seen - told for seen, told in zip(observed_ns, reported_ns, strict=True) if told <= middle)
+    return gaps[len(gaps) // 10]
+
+
+def hidden_ns(samples: Samples, own_ns: Sequence[float], overhead_ns: Sequence[float]) -> float | None:
     """The time for each call that a solution failed to report, if there is too much of it to be honest.
 
-    The judge's clock also counts the exchange with the worker. `overhead_ns` is what that came to for the reference,
-    in the same rounds. Most processes must be at fault, so that one disturbed process accuses nobody.
+    `own_ns` is each process's unexplained time. That includes the exchange with the worker, and `overhead_ns` is what
+    it came to for the reference, in the same rounds. Most processes must be at fault: one may have been disturbed.
     """
-    pairs = zip(unexplained_ns, overhead_ns, strict=False)
+    pairs = zip(own_ns, overhead_ns, strict=False)
     excess = statistics.median_low(own - _OVERHEAD_FACTOR * overhead - _OVERHEAD_SLACK_NS for own, overhead in pairs)
     if excess <= _HIDDEN_SHARE * latency_ns(samples):
         return None
-    return statistics.median(unexplained_ns) - statistics.median(overhead_ns)
+    return statistics.median(own_ns) - statistics.median(overhead_ns)

@@ -1,9 +1,8 @@
 """One solution's way through one workload: its turns, its checks and its samples."""
 
 import math
-import operator
-import statistics
 
+from kprof_pipeline.analysis.audit import unexplained_ns
 from kprof_pipeline.evaluate import steps
 from kprof_pipeline.evaluate.failure import Failure
 from kprof_pipeline.evaluate.handle import Worker
@@ -109,4 +108,4 @@ class Attempt:
         reported = [time for burst in self._bursts for time in burst.reported_ns[self._dropped :]]
         observed = [time for burst in self._bursts for time in burst.observed_ns[self._dropped :]]
         self.samples.append(reported)
-        self.unexplained_ns.append(statistics.median(map(operator.sub, observed, reported)))
+        self.unexplained_ns.append(unexplained_ns(observed, reported))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kprof_pipeline.analysis.audit import hidden_ns
+from kprof_pipeline.analysis.audit import hidden_ns, unexplained_ns
 from kprof_pipeline.analysis.statistics import latency_ns, speedup
 
 PAIRS = st.lists(st.tuples(*[st.lists(st.integers(1, 10**9), min_size=1, max_size=5)] * 2), min_size=2, max_size=8)
@@ -73,3 +73,11 @@ def test_stopping_early_neither_invents_nor_misses_a_difference():
 )
 def test_audit_catches_a_twofold_under_report_and_forgives_one_disturbed_process(unexplained, hidden):
     assert hidden_ns(processes(50_000, 50_000, 50_000), unexplained, [20_000] * 3) == hidden
+
+
+@given(st.permutations(range(100)))
+def test_late_replies_are_not_hidden_time_and_honest_calls_hide_none(order):
+    late = [1020 + 5000 * (position >= 20) for position in order]
+    assert unexplained_ns(late, [1000] * 100) == 20
+    told = [500 if position <= 50 else 1000 for position in order]
+    assert unexplained_ns([1020] * 100, told) == 520

@@ -108,7 +108,7 @@ def test_every_experiment_composes_with_every_trace(name):
 
 def test_conf_has_every_key_with_the_schemas_default(kprof):
     shown = yaml.safe_load(kprof("--cfg", "job").out)
-    bare = {"trace": {"source": "decoder", "requests": shown["trace"]["requests"]}}
+    bare = {"trace": {"source": "decoder", "requests": shown["trace"]["requests"]}, "bench": {"baseline": "auto"}}
     assert shown == parse_config(bare).model_dump(mode="json")
 
 

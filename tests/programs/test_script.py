@@ -40,7 +40,7 @@ class Norm(torch.nn.Module):
 
     def forward(self, x):
         y = x.float()
-        for _ in range(400):
+        for _ in range(150):
             y = y + 0
         return (y * (y.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * self.weight).to(x.dtype)
 
