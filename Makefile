@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXPERIMENT ?= rmsnorm
 # Pins torch. To use another release, or a CUDA build of your own choice: make CONSTRAINTS=
 CONSTRAINTS ?= constraints.txt
-BENCHMARKS ?= model decoding_kernels rmsnorm judge tracing profiler roofline sanitizers compare report_stage
+BENCHMARKS ?= model decoding_kernels rmsnorm judge tracing profiler roofline sanitizers compare report_stage sweeps
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))

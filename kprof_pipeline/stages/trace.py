@@ -2,6 +2,7 @@
 
 from kprof_pipeline.programs.launch import launch
 from kprof_pipeline.programs.orders import Orders
+from kprof_pipeline.report.text import counted
 from kprof_pipeline.schema.errors import InputError, StageError, tail
 from kprof_pipeline.schema.payoff import Coverage, OperationTime
 from kprof_pipeline.schema.results import TraceRecord
@@ -70,7 +71,8 @@ def _watch_program(context: Context, trace: ModelTrace | ScriptTrace) -> None:
     ]
     share = sum(each.share for each in operations)
     run.coverage.write(Coverage(program_ms=total_ns / 1e6, share=share, operations=operations, notes=outcome.notes))
-    context.progress.say(f"trace: {sum(calls.values()):,} calls of {len(calls)} definitions, {share:.0%} of its time")
+    traced = f"{counted(sum(calls.values()), 'call')} of {counted(len(calls), 'definition')}"
+    context.progress.say(f"trace: {traced}, {share:.0%} of its time")
 
 
 def run(context: Context) -> None:

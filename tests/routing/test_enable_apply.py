@@ -1,11 +1,12 @@
 """Which calls go to a kernel, from trace sets whose evaluations the tests make up."""
 
 import json
+import re
 
 import pytest
 import torch
 from models import forward, tiny
-from support import NORM, norm_definition, solution_record, workload_line, write, write_set
+from support import NORM, ROOT, norm_definition, solution_record, workload_line, write, write_set
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional
@@ -182,6 +183,12 @@ def test_an_unmodified_model_is_recorded_and_then_routed(llama, tmp_path):
     assert runtime.calls == {name: {f"k_{name}": count} for name, count in counts.items()}
     assert {name: traces[0].calls for name, traces in load_trace_set(tmp_path).workloads.items()} == counts
     assert (functional.linear, nn.Module._call_impl) == before and type(functional.linear) is type(len)
+
+
+def test_the_example_in_the_docs_runs(llama, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL)
+    exec(example, {"model": llama[0], "run_dir": llama[1], "tokens": torch.tensor([[3]]), "torch": torch})
+    assert "'rope_h4_kv2_d16': {'k_rope_h4_kv2_d16': 2}" in capsys.readouterr().out
 
 
 def test_gradients_hooks_and_operator_counters_keep_the_original_code(llama):
