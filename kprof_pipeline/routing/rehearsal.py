@@ -4,15 +4,15 @@ It shows, without running a kernel, what routing costs and how long the code to 
 Its clock is the CPU's, which says nothing of a GPU's work.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from threading import get_ident
 from time import perf_counter_ns
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from kprof_pipeline.capture.state import QUIET
 from kprof_pipeline.kernels.loading import Kernel, load_kernel
 from kprof_pipeline.routing import ApplyRuntime
 from kprof_pipeline.routing.choices import Choice, choices_of_run
@@ -33,27 +33,31 @@ class RehearsedRoute(Route):
         self._allocators = self._allocators if self._kernel.writes_outputs else []
 
     def _run(self, inputs: Sequence[Any]) -> Any:
-        for allocate in self._allocators:
-            allocate()
+        unused = [*map(operator.call, self._allocators)]
         start = perf_counter_ns()
-        if self._is_native:  # any other is called quietly already
-            QUIET[get_ident()] = 0
-        try:
-            return self._original(*inputs)
-        finally:
-            if self._is_native:
-                del QUIET[get_ident()]
-            self.original_ns += perf_counter_ns() - start
+        del unused  # the program frees one set of outputs, not two
+        result = self._original(*inputs)
+        self.original_ns += perf_counter_ns() - start
+        return result
+
+
+def _unwrapped_torch() -> SimpleNamespace:
+    """PyTorch as it is now, before any of its functions is wrapped."""
+    nn = SimpleNamespace(**vars(torch.nn) | {"functional": SimpleNamespace(**vars(torch.nn.functional))})
+    return SimpleNamespace(**vars(torch) | {"nn": nn})
 
 
 class Rehearsal(ApplyRuntime):
     def __init__(self, path: Path) -> None:
         run, machine = RunDirectory(path), find_machine("cpu")
+        unwrapped = _unwrapped_torch()
         originals = {each.solution.definition: each.solution for each in run.entrants.lines() if each.label == ORIGINAL}
 
         def route(choice: Choice, kernel: Kernel, device: torch.device, on_error: Callable[[Exception], None]) -> Route:
             made = RehearsedRoute(choice, kernel, device, on_error)
-            made.stand_in(load_kernel(originals[choice.definition.name], choice.definition, machine).function)
+            original = load_kernel(originals[choice.definition.name], choice.definition, machine).function
+            original.__globals__["torch"] = unwrapped
+            made.stand_in(original)
             return made
 
         self.router = Router([each for each in choices_of_run(run) if each.winner.beats_original], route)

@@ -71,8 +71,8 @@ def _watch_program(context: Context, trace: ModelTrace | ScriptTrace) -> None:
     ]
     share = sum(each.share for each in operations)
     run.coverage.write(Coverage(program_ms=total_ns / 1e6, share=share, operations=operations, notes=outcome.notes))
-    traced = f"{counted(sum(calls.values()), 'call')} of {counted(len(calls), 'definition')}"
-    context.progress.say(f"trace: {traced}, {share:.0%} of its time")
+    found = f"{counted(sum(calls.values()), 'call')} of {counted(len(calls), 'definition')}"
+    context.progress.say(f"trace: {found}, {share:.0%} of its time")
 
 
 def run(context: Context) -> None:
