@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -22,9 +23,10 @@ from kprof_pipeline.system.locks import device_lock
 ROUNDS = 24
 
 
-def decoding_s(generator: Generator) -> float:
+def decoding_s(generator: Generator, settle: Callable[[], None] = lambda: None) -> float:
     passes = generator.passes(generator.batches[0])
     next(passes)
+    settle()
     start = time.perf_counter()
     for _ in passes:
         pass
@@ -33,9 +35,9 @@ def decoding_s(generator: Generator) -> float:
 
 def traced_s(generator: Generator, folder: Path, *, clocked: bool) -> float:
     meter = Meter(None, by_operation=clocked)
-    with enable_tracing(folder, capture=True):
+    with enable_tracing(folder, capture=True) as runtime:
         meter.start()
-        seconds = decoding_s(generator)
+        seconds = decoding_s(generator, runtime.flush)  # the first write opens the set, once in a program
         meter.stop()
     return seconds
 

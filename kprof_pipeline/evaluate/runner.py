@@ -4,10 +4,11 @@ import ctypes
 import functools
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import tvm_ffi
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from kprof_pipeline.evaluate.layout import Layout, as_bytes, map_block, torch_dtype
@@ -46,6 +47,21 @@ def _describe(outputs: Outputs) -> Described:
     return described
 
 
+def _bindings_warmer() -> Callable[[], None]:
+    """Makes an idle call through each way into native code, on tensors of its own.
+
+    The judge runs on the same core between two calls, and leaves that code colder than any program would find it.
+    """
+    tiny, do_nothing = torch.zeros(2, 2), tvm_ffi.get_global_func("testing.nop", allow_missing=True)
+
+    def warm() -> None:
+        tiny.add(tiny)
+        if do_nothing:
+            do_nothing(tiny, tiny)
+
+    return warm
+
+
 class Runner:
     def __init__(self, memory: int, definition: Any, machine: Any, backend: str, cold: bool) -> None:
         self._memory, self._backend, self._cold = memory, backend, cold
@@ -54,6 +70,7 @@ class Runner:
         self._device = torch.device(self._machine.device)
         self._on_cpu = self._device.type == "cpu"
         self._outputs: Outputs = []
+        self._warm_bindings = _bindings_warmer() if self._on_cpu and not cold else lambda: None
 
     def load(self, solution: Any) -> None:
         if not self._on_cpu:
@@ -112,6 +129,7 @@ class Runner:
 
     def call(self) -> Described:
         self._outputs = []
+        self._warm_bindings()
         result = self._timer.time(self._bound)
         self._outputs = self._given or as_outputs(result, self._layout.outputs, self._device)
         # An output that was handed in is read where it was handed in, whatever the call has done to the tensor.
