@@ -51,8 +51,8 @@ class Court:
         return Worker(self.nursery, Limits(timeout_s, self.config.build_timeout, int(limit)), memory, setup, label)
 
     def start_runner(self, definition: Definition, label: str) -> Worker:
-        machine, cold = self.terms.machine.model_dump(), self._flushes_all
-        setup = {"role": "runner", "machine": machine, "backend": self.config.backend, "cold": cold}
+        machine, cache = self.terms.machine.model_dump(), "cold" if self._flushes_all else self.config.cache
+        setup = {"role": "runner", "machine": machine, "backend": self.config.backend, "cache": cache}
         return self._start(
             label, self._inputs, self.config.timeout, definition=definition.model_dump(mode="json"), **setup
         )

@@ -27,6 +27,8 @@ Described = list[list[Any] | int | str]
 
 # All bits set is a NaN in every float type that has one.
 _POISON = 0xFF
+# PyTorch shares an elementwise operation out in pieces of this size.
+_ELEMENTS_FOR_A_THREAD = 32768
 
 
 def release_memory(device: torch.device) -> None:
@@ -47,14 +49,18 @@ def _describe(outputs: Outputs) -> Described:
     return described
 
 
-def _bindings_warmer() -> Callable[[], None]:
+def _bindings_warmer(*, rouse_threads: bool) -> Callable[[], None]:
     """Makes an idle call through each way into native code, on tensors of its own.
 
     The judge runs on the same core between two calls, and leaves that code colder than any program would find it.
+    Where it stops the process meanwhile, OpenMP's threads are slow to come back, as they are not in a running model.
     """
+    shared = torch.empty(torch.get_num_threads() * _ELEMENTS_FOR_A_THREAD, dtype=torch.uint8)
     tiny, do_nothing = torch.zeros(2, 2), tvm_ffi.get_global_func("testing.nop", allow_missing=True)
 
     def warm() -> None:
+        if rouse_threads:
+            shared.fill_(1)
         tiny.add(tiny)
         if do_nothing:
             do_nothing(tiny, tiny)
@@ -63,14 +69,17 @@ def _bindings_warmer() -> Callable[[], None]:
 
 
 class Runner:
-    def __init__(self, memory: int, definition: Any, machine: Any, backend: str, cold: bool) -> None:
-        self._memory, self._backend, self._cold = memory, backend, cold
+    def __init__(self, memory: int, definition: Any, machine: Any, backend: str, cache: str) -> None:
+        self._memory, self._backend = memory, backend
         self._definition = Definition.model_validate(definition)
         self._machine = Machine.model_validate(machine)
         self._device = torch.device(self._machine.device)
         self._on_cpu = self._device.type == "cpu"
         self._outputs: Outputs = []
-        self._warm_bindings = _bindings_warmer() if self._on_cpu and not cold else lambda: None
+        self._cold = cache == "cold"
+        self._warm_bindings: Callable[[], None] = lambda: None
+        if self._on_cpu and not self._cold:
+            self._warm_bindings = _bindings_warmer(rouse_threads=cache == "weights")
 
     def load(self, solution: Any) -> None:
         if not self._on_cpu:
