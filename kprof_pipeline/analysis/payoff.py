@@ -8,6 +8,7 @@ from statistics import median
 from kprof_pipeline.analysis.winners import Winner
 from kprof_pipeline.schema.payoff import Contribution, Opportunity
 from kprof_pipeline.schema.roofline import RooflinePoint
+from kprof_pipeline.schema.solution import ORIGINAL
 
 Key = tuple[str, str]
 """A definition and one of its workloads."""
@@ -51,6 +52,18 @@ def predicted_speedup(original_ms: float, parts: Iterable[Contribution], routing
     """None if the savings are more than the program took, which shows that they do not carry over to it."""
     left_ms = original_ms + routing_ms - sum(part.saved_ms for part in parts)
     return original_ms / left_ms if left_ms > 0 else None
+
+
+def without_routing(times_ms: Mapping[str, float], points: Sequence[RooflinePoint], calls: Calls) -> dict[str, float]:
+    """Holds each definition that has a winner to its calls' measured time. `points` are those of the solutions in use.
+
+    The clock around a routed call also sees the routing and the module's own code, which no better kernel would save.
+    """
+    measured_ms = defaultdict[str, float](float)
+    for point in points:
+        measured_ms[point.definition] += calls.get((point.definition, point.workload), 0) * point.latency_us / 1e3
+    routed = {point.definition for point in points if point.solution != ORIGINAL}
+    return {name: min(time, measured_ms[name]) if name in routed else time for name, time in times_ms.items()}
 
 
 def opportunities(shares: Mapping[str, float], points: Sequence[RooflinePoint], calls: Calls) -> list[Opportunity]:

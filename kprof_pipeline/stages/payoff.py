@@ -10,7 +10,7 @@ from kprof_pipeline.programs.launch import Outcome, launch
 from kprof_pipeline.programs.orders import Orders, Report
 from kprof_pipeline.programs.preflight import check_program
 from kprof_pipeline.schema.errors import InputError, StageError
-from kprof_pipeline.schema.payoff import EndToEnd, LogitsCheck
+from kprof_pipeline.schema.payoff import EndToEnd, LogitsCheck, Opportunity
 from kprof_pipeline.schema.solution import ORIGINAL
 from kprof_pipeline.schema.trace_config import ModelTrace, ScriptTrace
 from kprof_pipeline.stages.context import Context
@@ -90,10 +90,16 @@ def _measured(context: Context, outcome: Outcome, chosen: Sequence[Winner]) -> E
     return result
 
 
-def _add_opportunities(result: EndToEnd, run: RunDirectory, chosen: Sequence[Winner], shares: dict[str, float]) -> None:
+def _opportunities(
+    run: RunDirectory, chosen: Sequence[Winner], times_ms: dict[str, float], total_ms: float
+) -> list[Opportunity]:
     used = {(winner.definition, winner.workload): winner.solution for winner in chosen}
     points = [p for p in run.roofline.read().points if p.solution == used.get((p.definition, p.workload), ORIGINAL)]
-    result.opportunities = payoff.opportunities(shares, points, _calls(load_trace_set(run.dataset)))
+    calls = _calls(load_trace_set(run.dataset))
+    shares = {
+        name: time / total_ms for name, time in payoff.without_routing(times_ms, points, calls).items() if total_ms
+    }
+    return payoff.opportunities(shares, points, calls)
 
 
 def _from_the_trace(run: RunDirectory, chosen: Sequence[Winner], reason: str) -> EndToEnd:
@@ -104,7 +110,7 @@ def _from_the_trace(run: RunDirectory, chosen: Sequence[Winner], reason: str) ->
     for part in parts:
         left_ms[part.definition] = max(left_ms.get(part.definition, 0) - part.saved_ms, 0)
     total_ms = coverage.program_ms * (1 - coverage.share) + sum(left_ms.values())
-    _add_opportunities(result, run, chosen, {name: time / total_ms for name, time in left_ms.items() if total_ms})
+    result.opportunities = _opportunities(run, chosen, left_ms, total_ms)
     return result
 
 
@@ -127,8 +133,9 @@ def _end_to_end(context: Context, trace: ModelTrace | ScriptTrace) -> EndToEnd:
     except (StageError, InputError) as error:
         context.progress.warn(f"there is no end-to-end figure: {error}")
         return _from_the_trace(run, chosen, str(error))
-    result, total_ns = _measured(context, outcome, chosen), outcome.busy_ns
-    _add_opportunities(result, run, chosen, {name: time / total_ns for name, time in outcome.operations_ns.items()})
+    result = _measured(context, outcome, chosen)
+    times_ms = {name: time / 1e6 for name, time in outcome.operations_ns.items()}
+    result.opportunities = _opportunities(run, chosen, times_ms, outcome.busy_ns / 1e6)
     return result
 
 

@@ -4,7 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kprof_pipeline.analysis.payoff import contributions, from_rehearsals, opportunities, predicted_speedup
+from kprof_pipeline.analysis.payoff import (
+    contributions,
+    from_rehearsals,
+    opportunities,
+    predicted_speedup,
+    without_routing,
+)
 from kprof_pipeline.analysis.winners import Winner, winners
 from kprof_pipeline.schema.results import Measurement
 from kprof_pipeline.schema.roofline import RooflinePoint
@@ -78,3 +84,15 @@ def test_a_small_operation_far_from_its_limit_can_repay_more_than_a_large_one_ne
         ("large", pytest.approx(1 / 0.94)),
         ("unknown", None),
     ]
+
+
+def test_what_surrounds_a_kernel_is_not_left_for_a_better_one_to_gain():
+    limits = {"size_bytes": 1, "flops": 1, "limit_gb_per_s": 1, "limit_gflops": 1, "bound": "memory", "share": 0.1}
+    used = [("gated", "k", "decode", 4), ("gated", "original", "prefill", 100), ("linear", "k", "decode", 120)]
+    points = [
+        RooflinePoint(definition=name, solution=solution, workload=workload, latency_us=us, limit_us=us / 10, **limits)
+        for name, solution, workload, us in [*used, ("attention", "original", "decode", 50)]
+    ]
+    calls = {(each.definition, each.workload): 1000 if each.workload == "decode" else 30 for each in points}
+    clocked_ms = {"gated": 130, "linear": 110, "attention": 100, "unknown": 5}
+    assert without_routing(clocked_ms, points, calls) == clocked_ms | {"gated": pytest.approx(4 + 3)}
