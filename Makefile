@@ -7,13 +7,16 @@ BENCHMARKS ?= model decoding_kernels rmsnorm judge tracing profiler roofline san
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet $(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 
-.PHONY: run test test-gpu test-slurm lint bench
+.PHONY: run test test-slow test-gpu test-slurm lint bench
 
 run: .venv/installed$(if $(filter model,$(EXPERIMENT))$(filter trace=model,$(ARGS)),-models)
 	$(BIN)/python -m kprof_pipeline "+experiment=$(EXPERIMENT)" $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu $(ARGS)

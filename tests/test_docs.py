@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import yaml
 from support import NO_PROFILE, NORM, QUICK, ROOT, write, write_set
 
@@ -10,12 +11,14 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_cpp_kernel_passes(kprof, tmp_path):
     write(tmp_path / "norm.cpp", *blocks("kernels.md", "cpp"))
     outcome = kprof("candidates=[norm.cpp]", "trace.dtype=float32", "dedup.policy=keep_first", NO_PROFILE, *QUICK)
     assert outcome.statuses == {("norm", "PASSED")}
 
 
+@pytest.mark.slow
 def test_the_experiment_file_runs(kprof, tmp_path):
     write(tmp_path / "my_norm.py", NORM)
     write(tmp_path / "my_experiment.yaml", *blocks("config.md", "yaml"))

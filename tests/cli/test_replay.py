@@ -99,6 +99,7 @@ def test_other_versions_and_hardware_are_named(kprof, traced):
     ]
 
 
+@pytest.mark.slow
 def test_from_run_redoes_later_stages_without_measuring_again(kprof, traced):
     measured = kprof(f"from_run={traced.run}", "stages=[bench,report]", "candidates=[norm.py]", *QUICK)
     assert measured.statuses == {("norm", "PASSED"), ("own", "PASSED")}

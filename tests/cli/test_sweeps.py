@@ -131,6 +131,7 @@ def test_jobs_that_fail_or_are_killed_stop_no_other_and_are_resumed_alone(kprof,
     assert "out of luck" not in (outcome.run / "report.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_ctrl_c_and_then_kill(kprof, tmp_path):
     write_set(tmp_path / "set", solutions=[solution_record(source=waiting_kernel(tmp_path))])
     sweep = tmp_path / "out"

@@ -48,6 +48,7 @@ def test_a_failed_build_has_the_compilers_words(judge):
     assert "TVM_FFI_DLL_EXPORT_TYPED_FUNC(run" in unexported.reason
 
 
+@pytest.mark.slow
 def test_a_torch_extension_needs_neither_its_binding_nor_its_style_stated(judge):
     source = """#include <ATen/ops/add.h>
 #include <torch/csrc/utils/pybind.h>

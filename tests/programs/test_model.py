@@ -65,6 +65,7 @@ def test_a_mistake_is_refused_before_any_work(kprof, tmp_path, argument, message
     assert (outcome.code, outcome.run) == (2, None) and message in outcome.err
 
 
+@pytest.mark.slow
 def test_a_model_is_traced_measured_and_run_with_the_winners(kprof, tmp_path):
     (model := tiny("llama")).save_pretrained(tmp_path / "my model")
     settings = ["trace.new_tokens=4", "trace.prompts=[hello]", "definitions=[rope*]", "end_to_end.rounds=2"]

@@ -79,6 +79,7 @@ def test_a_script_that_gives_nothing_says_why_and_leaves_no_process(kprof, tmp_p
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.slow
 def test_a_script_is_run_with_and_without_the_winner(kprof, tmp_path):
     write(tmp_path / "serve.py", SLOW)
     write(tmp_path / "mine.py", NORM)

@@ -4,12 +4,14 @@ import json
 import re
 import shlex
 
+import pytest
 from support import NO_PROFILE, NORM, ROOT, write
 
 PAGE = (ROOT / "docs/reports.md").read_text()
 SMALL = ("device=cpu", "bench.threads=1", "bench.max_processes=5", "trace=dataset", "dataset=set", NO_PROFILE)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_became_slow_fails_the_gate_and_the_comparison(kprof, tmp_path, small_set):
     again, gate, plain, strict = (line.split(" ", 1)[1] for line in re.findall(r"^kprof .*", PAGE, re.MULTILINE))
     terms = [*shlex.split(gate), *SMALL, "dedup.policy=keep_first"]

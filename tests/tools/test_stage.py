@@ -11,6 +11,7 @@ PAGE = (ROOT / "docs" / "profiling.md").read_text()
 SLOW = "import time\ndef run(x):\n    time.sleep({})\n    return 2 * x\n"
 
 
+@pytest.mark.slow
 def test_the_manuals_overrun_is_caught_by_default_and_the_next_leader_takes_its_place(kprof, tmp_path):
     overrun = re.search(r"```cpp\n(.*?)```", PAGE, re.DOTALL)[1]
     write(tmp_path / "double.cpp", overrun)
