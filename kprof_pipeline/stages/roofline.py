@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from kprof_pipeline.schema.errors import StageError
 from kprof_pipeline.schema.results import Measurement
-from kprof_pipeline.schema.roofline import RooflineRecord
+from kprof_pipeline.schema.roofline import RooflinePoint, RooflineRecord
 from kprof_pipeline.schema.trace import Status
 from kprof_pipeline.stages.context import Context
 from kprof_pipeline.store.trace_set import load_trace_set
@@ -21,6 +21,17 @@ def _locate(context: Context, passed: dict[tuple[str, str], list[Measurement]], 
                 record.notes.append(f"{name}: {error}")
 
 
+def _look_again(context: Context, passed: dict[tuple[str, str], list[Measurement]], record: RooflineRecord) -> None:
+    """A busy spell can outlast a whole survey, so new processes measure the beaten limits before a time is flagged."""
+    beaten, again = {(point.definition, point.workload) for point in record.points if point.share > 1}, RooflineRecord()
+    _locate(context, {key: found for key, found in passed.items() if key in beaten}, again)
+    best: dict[tuple[str, str, str], RooflinePoint] = {}
+    for point in (*record.points, *again.points):
+        key = point.definition, point.solution, point.workload
+        best[key] = min(best.get(key, point), point, key=lambda each: each.share)
+    record.points = [*best.values()]
+
+
 def run(context: Context) -> None:
     passed: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
     for measurement in context.run.measurements.lines():
@@ -33,6 +44,8 @@ def run(context: Context) -> None:
         context.progress.say("profile: measuring the machine's limits")
         with context.spans.span("roofline"):
             _locate(context, passed, record)
+            if any(point.beats_limit for point in record.points):
+                _look_again(context, passed, record)
     notes = [*record.notes, *(f"{point.definition}: {note}" for point in record.points for note in point.notes)]
     record.notes = list(dict.fromkeys(notes))
     for note in record.notes:

@@ -28,7 +28,8 @@ def flags(record: RooflineRecord, subjects: Subjects) -> list[Line]:
         return []
     named = [f"{p.solution} on {p.definition} at {shape_of(subjects, p.definition, p.workload)}" for p in beating]
     text = f"Faster than the machine's measured limit allows: {some(named, 2, '; ')}."
-    return [Line(f"{text} Check that the kernel does all of its work.", "warn")]
+    causes = "Either the machine was busy while its limits were measured, or the kernel does not do all of its work."
+    return [Line(f"{text} {causes}", "warn")]
 
 
 def _series(points: list[RooflinePoint], baseline: str, place: Callable[[RooflinePoint], Point | None]) -> list[Series]:
